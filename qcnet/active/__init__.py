@@ -1,0 +1,1 @@
+"""Active learning: strategies, oracles, the loop and its metrics."""

@@ -1,0 +1,1 @@
+"""Boxes and grids, records, errors and the plumbing that every package shares."""

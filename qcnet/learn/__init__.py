@@ -1,0 +1,1 @@
+"""Learners, the models they fit, and the data module that feeds them."""

@@ -1,0 +1,1 @@
+"""The network, its evaluation, augmentation and Lightning modules."""

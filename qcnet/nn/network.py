@@ -1,0 +1,70 @@
+"""The four-channel network of Wen et al. (2018), Table 1."""
+
+import copy
+
+import torch
+from torch import nn
+from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+CROP_SIDE = 100
+STRIDE = 4
+"""Input pixels to one position of the trunk's output."""
+
+LEAKY_SLOPE = 0.01  # the paper is silent; this is the value in its authors' related code
+
+# Channels and kernel side of each convolution; None is a 2×2 average pool.
+_TABLE_1 = (
+    (100, 5), (120, 5), None,
+    (240, 3), (320, 3), None,
+    (640, 3), (1024, 3), (640, 1), (100, 1),
+    (320, 1), (320, 1), (320, 1), (320, 1),
+)  # fmt: skip
+
+
+class Trunk(nn.Sequential):
+    """Table 1 up to the global average: (N, 4, H, W) to (N, channels, H/4, W/4).
+
+    Args:
+        width: Scales the channels of every convolution; 1.0 is the paper's network.
+    """
+
+    def __init__(self, width: float = 1.0):
+        layers: list[nn.Module] = []
+        channels = 4
+        for row in _TABLE_1:
+            if row is None:
+                layers.append(nn.AvgPool2d(2))
+                continue
+            wider, kernel = max(1, round(row[0] * width)), row[1]
+            layers += [
+                nn.Conv2d(channels, wider, kernel, padding=kernel // 2, bias=False),
+                nn.BatchNorm2d(wider),
+                nn.LeakyReLU(LEAKY_SLOPE, inplace=True),
+            ]
+            channels = wider
+        super().__init__(*layers)
+        self.channels = channels
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def folded(self, dtype: torch.dtype) -> nn.Sequential:
+        """A frozen copy for prediction, with each batch norm folded into its convolution."""
+        layers: list[nn.Module] = []
+        for layer in copy.deepcopy(self).eval().requires_grad_(False):
+            if isinstance(layer, nn.BatchNorm2d):
+                layers[-1] = fuse_conv_bn_eval(layers[-1], layer)  # type: ignore[type-var]
+            else:
+                layers.append(layer)
+        return nn.Sequential(*layers).to(dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def dense_head(channels: int, outputs: int) -> nn.Sequential:
+    """Table 1 after the global average: (N, channels) to (N, outputs) logits."""
+    layers: list[nn.Module] = []
+    for units in (100, 80):
+        layers += [
+            nn.Linear(channels, units, bias=False),
+            nn.BatchNorm1d(units),
+            nn.LeakyReLU(LEAKY_SLOPE),
+        ]
+        channels = units
+    return nn.Sequential(*layers, nn.Linear(channels, outputs))

@@ -1,0 +1,1 @@
+"""The slide reader, the sources of candidates, and generated slides."""

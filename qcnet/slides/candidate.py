@@ -1,0 +1,28 @@
+"""What every source of nuclei offers, whether a mask image, a polygon file or the segmenter."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Protocol
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+    from qcnet.core.geometry import Box, Size
+
+
+class Candidate(Protocol):
+    """One segmentation of one slide. Threads may share it."""
+
+    def mask(self, box: Box, size: Size | None = None) -> NDArray[np.bool_]:
+        """True on nuclei, resized to `size`. The box may overhang the slide."""
+
+    def nuclei(self, box: Box) -> NDArray[np.object_]:
+        """Every nucleus that reaches into the box, whole, as valid Shapely geometry.
+
+        Pixel (x, y) is the square from (x, y) to (x + 1, y + 1). A nucleus is the same geometry
+        whichever box it is asked for through.
+        """
+
+    def processed(self, box: Box) -> bool:
+        """Whether the segmenter was run over the box at all."""

@@ -1,0 +1,1 @@
+"""A study on disk: its manifest, labels, patch cache and splits."""
