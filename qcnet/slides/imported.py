@@ -1,0 +1,43 @@
+"""Opening another tool's segmentation as a candidate."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from filelock import FileLock
+
+from qcnet.core.errors import SlideError
+from qcnet.core.files import atomic, digest, fingerprint
+from qcnet.formats import labelimage
+from qcnet.slides.candidate import Candidate
+from qcnet.slides.masks import MaskCandidate, placement
+from qcnet.slides.reader import Slide
+
+_VERSION = 1
+"""Part of every cache key. Raise it when the same file would be imported differently."""
+
+
+def open_import(path: Path, slide: Slide, cache: Path) -> Candidate:
+    """Open a mask image, a polygon file or a QuIP folder as a segmentation of `slide`.
+
+    Args:
+        cache: A folder for what is derived from the file. Processes may share it.
+    """
+    if not path.exists():
+        raise SlideError(f"{path} does not exist. Check the path given for {slide.path.name}.")
+    image = labelimage.LabelImage(path)
+    frame, scale = placement(image, slide)
+    if not image.random_access:
+        key = digest(_VERSION, path.resolve(), fingerprint(path))
+        image = labelimage.LabelImage(_once(cache / f"{key}.tif", image.write_tiled))
+    return MaskCandidate(image, frame, scale)
+
+
+def _once(target: Path, write: Callable[[Path], None]) -> Path:
+    """Write a file unless it exists. Other processes that need it wait for the first."""
+    if not target.exists():
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(target.with_suffix(".lock")):
+            if not target.exists():
+                with atomic(target) as draft:
+                    write(draft)
+    return target
