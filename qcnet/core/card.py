@@ -1,0 +1,63 @@
+"""What a checkpoint says about itself."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from qcnet.core.errors import QcnetError
+
+CHECKPOINT_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Card:
+    """All that is needed to prepare patches for a model and to read its answers.
+
+    Attributes:
+        kind: The learner that made the model.
+        classes: The name of each column of its probabilities. Empty if it takes any candidates.
+        patch_px: The patch side it was fitted at, in pixels at 0.25 µm/px.
+        gains: The built-in segmenter's gains, if that made the candidates.
+        mask: The candidate in the network's fourth channel, or "all".
+        round: The round that produced it, counted from 0.
+        labels: How many labels it was fitted on.
+    """
+
+    kind: str
+    classes: tuple[str, ...] = ()
+    patch_px: int | None = None
+    gains: tuple[float, ...] = ()
+    mask: str | None = None
+    round: int | None = None
+    labels: int = 0
+    qcnet_version: str = field(default_factory=lambda: version("qcnet"))
+
+    def stored(self) -> dict[str, Any]:
+        """The card as plain values, under a checkpoint's "qcnet" key."""
+        return {"format": CHECKPOINT_FORMAT, **asdict(self)}
+
+    @classmethod
+    def of(cls, checkpoint: object, path: Path) -> Card:
+        """The card in a checkpoint read from `path`."""
+        stored = checkpoint.get("qcnet") if isinstance(checkpoint, dict) else None
+        if not isinstance(stored, dict) or not isinstance(stored.get("format"), int):
+            raise QcnetError(f"{path} is not a qcnet checkpoint. Use one that qcnet saved.")
+        if stored["format"] > CHECKPOINT_FORMAT:
+            raise QcnetError(
+                f"{path} has checkpoint format {stored['format']}, and this qcnet reads up to "
+                f"{CHECKPOINT_FORMAT}. Upgrade qcnet."
+            )
+        return cls(**{key: value for key, value in stored.items() if key != "format"})
+
+
+def unreadable(path: Path) -> QcnetError:
+    """The error for a checkpoint that cannot be loaded safely."""
+    if not path.is_file():
+        return QcnetError(f"{path} does not exist. Check the checkpoint's path.")
+    return QcnetError(
+        f"{path} is damaged, or holds more than a qcnet model and was not loaded. "
+        "Copy it again, or use another checkpoint."
+    )

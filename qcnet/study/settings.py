@@ -1,0 +1,47 @@
+"""How slides become patches."""
+
+from dataclasses import dataclass
+
+from qcnet.core.errors import require
+from qcnet.study.manifest import MPP_RANGE
+
+PATCH_PX_RANGE = (32, 8192)
+
+
+@dataclass(frozen=True, kw_only=True)
+class StudySettings:
+    """Settings that every command shares.
+
+    Args:
+        patch_px: Patch side in pixels at 0.25 µm/px, whatever the scanner's resolution. By
+            default the checkpoint's or the study's, else 512.
+        mpp: Microns per pixel of slides that record none.
+        gains: Gains of the built-in segmenter, which runs when there are no candidate columns.
+            By default the checkpoint's or the study's, else 0.7 and 1.0.
+        region_field: Where Aperio XML regions keep their label, if it cannot be found unaided.
+        workers: Processes for preparing and loading patches; 0 for none. By default, to suit
+            the machine.
+        seed: Seeds every random choice.
+    """
+
+    patch_px: int | None = None
+    mpp: float | None = None
+    gains: list[float] | None = None
+    region_field: str | None = None
+    workers: int | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        for name, (low, high) in {"patch_px": PATCH_PX_RANGE, "mpp": MPP_RANGE}.items():
+            value = getattr(self, name)
+            require(
+                value is None or low <= value <= high,
+                f"{name} is {value}. It must be from {low:g} to {high:g}.",
+            )
+        gains = self.gains or []
+        require(
+            all(0 < gain <= 3 for gain in gains) and len(set(gains)) == len(gains),
+            f"gains are {gains}. Give different numbers above 0 and up to 3, such as 0.7 1.0.",
+        )
+        require(self.workers is None or self.workers >= 0, "workers cannot be negative.")
+        require(0 <= self.seed < 2**31, "seed must be from 0 to 2147483647.")
