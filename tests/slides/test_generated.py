@@ -1,0 +1,30 @@
+import csv
+
+import cv2
+import numpy as np
+import pytest
+
+from qcnet.slides.generated import generate_cohort
+from qcnet.slides.reader import Slide
+
+
+def test_the_manifest_names_slides_whose_truth_lines_up(tmp_path):
+    manifest = generate_cohort(tmp_path, slides=2, size=(600, 400), mpp=0.4, workers=0)
+    rows = list(csv.DictReader(manifest.read_text().splitlines()))
+    assert len({row["patient"] for row in rows}) == 2
+    for row in rows:
+        slide = Slide(tmp_path / row["slide"])
+        labels = cv2.imread(str(tmp_path / row["truth"]), cv2.IMREAD_UNCHANGED)
+        assert slide.size == (600, 400) and slide.mpp == pytest.approx((0.4, 0.4))
+        assert labels.dtype == np.uint16 and labels.shape == (400, 600)
+        red = slide.read(slide.box)[..., 0]
+        assert red[labels > 0].mean() < 0.7 * red[labels == 0].mean()
+
+
+def test_a_slide_depends_on_neither_workers_nor_cohort_size(tmp_path):
+    generate_cohort(tmp_path / "one", slides=1, size=(300, 200), workers=0)
+    generate_cohort(tmp_path / "two", slides=2, size=(300, 200), workers=2)
+    first, second = (
+        (tmp_path / name / "slides/case_01.tif").read_bytes() for name in ("one", "two")
+    )
+    assert first == second != (tmp_path / "two/slides/case_02.tif").read_bytes()
