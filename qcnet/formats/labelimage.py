@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -22,6 +23,7 @@ MAX_PIECE_BYTES = 1 << 29
 """The most that is decoded at once: a whole PNG, or one tile or compressed strip of a TIFF."""
 
 _WHOLE_PIXELS = 2048**2
+_CACHE_BYTES = 16 << 20
 _TILE_PX = 256
 _LOSSY = (tifffile.COMPRESSION.JPEG, tifffile.COMPRESSION.OJPEG)
 
@@ -53,14 +55,11 @@ class LabelImage:
         if piece_bytes > MAX_PIECE_BYTES:
             raise SlideError(f"{path} is too large to decode at once. Save it as a tiled TIFF.")
         self._small = self.size[0] * self.size[1] <= _WHOLE_PIXELS
-        self.random_access = (
-            self._small
-            or (
-                self._page is not None
-                and self._piece_size[0] * self._piece_size[1] <= _WHOLE_PIXELS
-            )
-            and self._page.is_tiled
-        )
+        tiled = self._page is not None and self._page.is_tiled
+        self.random_access = self._small or (tiled and math.prod(self._piece_size) <= _WHOLE_PIXELS)
+        # Strips are large and are read in order, so only the last is worth keeping.
+        kept = _CACHE_BYTES // max(piece_bytes, 1) if self.random_access else 0
+        self._piece = lru_cache(max(kept, 1))(self._decode_piece)
 
     def read(self, box: Box) -> Labels:
         """The values in a box, which is zero where it overhangs.
@@ -72,6 +71,21 @@ class LabelImage:
         if self._small or self._page is None:
             return _assemble(box, [(whole, self._whole)])
         return _assemble(box, self._pieces(box))
+
+    def likely_places(self, rng: np.random.Generator) -> Iterator[Box]:
+        """The image's tiles in a random order that puts those likely to hold nuclei first."""
+        if self._small:
+            yield Box(0, 0, *self.size)
+            return
+        width, height = self._piece_size
+        across, down = -(-self.size[0] // width), -(-self.size[1] // height)
+        stored = np.array(self._page.databytecounts[: across * down], float)
+        # A blank tile compresses best, so sizes point to the nuclei without any decoding.
+        weights = (stored - stored[stored > 0].min(initial=np.inf)).clip(0) + 1e-6 * (stored > 0)
+        present = np.flatnonzero(weights)
+        for index in present[np.argsort(rng.exponential(1 / weights[present]))]:
+            row, column = divmod(int(index), across)
+            yield Box(column * width, row * height, width, height)
 
     def write_tiled(self, target: Path) -> None:
         """Copy the values to a tiled TIFF, a band of rows at a time."""
@@ -125,13 +139,11 @@ class LabelImage:
         for y in range(inside.y - inside.y % height, inside.bottom, height):
             for x in range(inside.x - inside.x % width, inside.right, width):
                 place = Box(x, y, min(width, self.size[0] - x), min(height, self.size[1] - y))
-                yield place, _piece(self, place) if self.random_access else self._strip(place)
+                yield place, self._piece(place)
 
-    def _strip(self, place: Box) -> Labels:
-        """Strips are large and are read in order, so only the last is worth keeping."""
-        if getattr(self, "_last", (None,))[0] != place:
-            self._last = place, _piece.__wrapped__(self, place)
-        return self._last[1]
+    def _decode_piece(self, place: Box) -> Labels:
+        with self._decoding(UnreadableRegionError):
+            return self._values(self._samples(place))
 
     def _samples(self, place: Box) -> NDArray[Any]:
         """One tile or strip as (rows, columns, channels)."""
@@ -208,13 +220,7 @@ class LabelImage:
             ) from error
 
 
-@lru_cache(maxsize=64)
-def _piece(image: LabelImage, place: Box) -> Labels:
-    with image._decoding(UnreadableRegionError):
-        return image._values(image._samples(place))
-
-
-def _assemble(box: Box, pieces: Any) -> Labels:
+def _assemble(box: Box, pieces: Iterable[tuple[Box, Labels]]) -> Labels:
     labels = None
     for place, piece in pieces:
         if labels is None:

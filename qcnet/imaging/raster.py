@@ -5,11 +5,45 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import numpy as np
+import shapely
 from numpy.typing import NDArray
 
 from qcnet.core.geometry import Box, Size
 
 _BLOCK_PX = 4096
+
+
+def rasterise(polygons: NDArray[np.object_], box: Box, size: Size) -> NDArray[np.bool_]:
+    """Draw valid polygons within a box at `size`. Holes are kept, and overlaps do not cancel.
+
+    Shells must run anticlockwise and holes clockwise, as `shapely.orient_polygons` leaves them.
+    """
+    width, height = size
+    plain = (shapely.get_type_id(polygons) == shapely.GeometryType.POLYGON) & (
+        shapely.get_num_interior_rings(polygons) == 0
+    )
+    if not plain.all():
+        polygons = np.r_[polygons[plain], shapely.get_rings(shapely.get_parts(polygons[~plain]))]
+    points, ring = shapely.get_coordinates(polygons, return_index=True)
+    # In these units pixel centres are whole numbers.
+    x = (points[:, 0] - box.x) * (width / box.width) - 0.5
+    y = (points[:, 1] - box.y) * (height / box.height) - 0.5
+
+    # Find where each edge crosses each row of centres.
+    next_row = np.ceil(y).clip(0, height).astype(np.intp)
+    rise = np.diff(next_row) * (ring[1:] == ring[:-1])
+    counts = np.abs(rise)
+    edge = np.repeat(np.arange(len(counts)), counts)
+    before = np.cumsum(counts) - counts
+    row = (np.minimum(next_row[1:], next_row[:-1]) - before)[edge] + np.arange(len(edge))
+    crossing = x[edge] + (row - y[edge]) * np.diff(x)[edge] / np.diff(y)[edge]
+    place = row * width + np.ceil(crossing).clip(0, width).astype(np.intp)
+
+    # Between crossings, the winding number counts the polygons that cover a run of pixels.
+    events = np.sort(2 * place + (rise[edge] > 0))
+    covered = np.r_[False, np.cumsum(2 * (events & 1) - 1) != 0]
+    runs = np.diff(events >> 1, prepend=0, append=width * height)
+    return np.repeat(covered, runs).reshape(height, width)
 
 
 def draw_in_blocks(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 if TYPE_CHECKING:
     import numpy as np
@@ -26,3 +26,15 @@ class Candidate(Protocol):
 
     def processed(self, box: Box) -> bool:
         """Whether the segmenter was run over the box at all."""
+
+
+@runtime_checkable
+class Imported(Candidate, Protocol):
+    """A candidate read from a file, which knows where its nuclei are without a search."""
+
+    @property
+    def notes(self) -> str:
+        """What was repaired or left out on import, or nothing."""
+
+    def landmarks(self, count: int) -> NDArray[np.float64]:
+        """Up to `count` points (x, y) on nuclei, in a random but repeatable order."""

@@ -1,6 +1,7 @@
 """Opening another tool's segmentation as a candidate."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from filelock import FileLock
@@ -8,15 +9,17 @@ from filelock import FileLock
 from qcnet.core.errors import SlideError
 from qcnet.core.files import atomic, digest, fingerprint
 from qcnet.formats import labelimage
-from qcnet.slides.candidate import Candidate
+from qcnet.slides.candidate import Imported
 from qcnet.slides.masks import MaskCandidate, placement
+from qcnet.slides.objects import import_nuclei, source_for
+from qcnet.slides.polygons import PolygonCandidate, PolygonIndex
 from qcnet.slides.reader import Slide
 
 _VERSION = 1
 """Part of every cache key. Raise it when the same file would be imported differently."""
 
 
-def open_import(path: Path, slide: Slide, cache: Path) -> Candidate:
+def open_import(path: Path, slide: Slide, cache: Path) -> Imported:
     """Open a mask image, a polygon file or a QuIP folder as a segmentation of `slide`.
 
     Args:
@@ -24,6 +27,11 @@ def open_import(path: Path, slide: Slide, cache: Path) -> Candidate:
     """
     if not path.exists():
         raise SlideError(f"{path} does not exist. Check the path given for {slide.path.name}.")
+    if path.is_dir() or path.suffix.lower() not in labelimage.SUFFIXES:
+        source = source_for(path, slide)
+        key = digest(_VERSION, path.resolve(), fingerprint(path), source.slide, slide.mpp)
+        index = _once(cache / f"{key}.sqlite", partial(import_nuclei, source, min(slide.mpp)))
+        return PolygonCandidate(PolygonIndex(index))
     image = labelimage.LabelImage(path)
     frame, scale = placement(image, slide)
     if not image.random_access:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
+from itertools import islice
 
 import numpy as np
 import shapely
@@ -10,7 +12,7 @@ from numpy.typing import NDArray
 from scipy.ndimage import find_objects
 from skimage.measure import label
 
-from qcnet.core.errors import SlideError
+from qcnet.core.errors import SlideError, UnreadableRegionError
 from qcnet.core.geometry import Box, Size
 from qcnet.formats.labelimage import LabelImage, Labels
 from qcnet.imaging.polygonise import polygonise
@@ -23,10 +25,13 @@ MAX_NUCLEUS_PX = 1024
 
 _LEAST_DOWNSAMPLE = 1.25  # a mask nearer to the slide's size than this was cropped, not scaled
 _BINARY_VALUES = (1, 255, 65535)
+_MOST_PROBES, _ENOUGH_PLACES = 512, 32
 
 
 class MaskCandidate:
     """The nuclei of a mask image: each is a connected set of pixels with one value."""
+
+    notes = ""
 
     def __init__(self, image: LabelImage, frame: Box, scale: tuple[float, float]):
         self._image = image
@@ -55,6 +60,19 @@ class MaskCandidate:
 
     def processed(self, box: Box) -> bool:
         return True
+
+    def landmarks(self, count: int) -> NDArray[np.float64]:
+        rng = np.random.default_rng(0)
+        found = [np.empty((0, 2))]
+        for place in islice(self._image.likely_places(rng), _MOST_PROBES):
+            with suppress(UnreadableRegionError):
+                marked = np.flatnonzero(self._image.read(place))
+                if len(marked):
+                    y, x = np.divmod(rng.choice(marked, count), place.width)
+                    found.append(np.c_[x + place.x, y + place.y] + 0.5)
+            if len(found) > _ENOUGH_PLACES:
+                break
+        return rng.permutation(np.concatenate(found))[:count] * self._scale + self._origin
 
     def _draw(self, box: Box, size: Size) -> NDArray[np.bool_]:
         window = self._in_image(box)
