@@ -65,4 +65,5 @@ def _spline(controls: Ring) -> Ring:
     neighbours = np.stack([np.roll(points, shift, axis=0) for shift in (1, 0, -1, -2)], axis=1)
     basis = np.array([[0, 2, 0, 0], [-1, 0, 1, 0], [2, -5, 4, -1], [-1, 3, -3, 1]]) / 2
     powers = np.vander(np.arange(_SPLINE_STEPS) / _SPLINE_STEPS, 4, increasing=True)
-    return (powers @ basis @ neighbours).ravel().tolist()
+    with np.errstate(all="ignore"):  # coordinates that are not finite are refused later
+        return (powers @ basis @ neighbours).ravel().tolist()

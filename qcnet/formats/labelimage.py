@@ -9,6 +9,7 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 import tifffile
 from numpy.typing import NDArray
@@ -46,7 +47,7 @@ class LabelImage:
                 # Image.open would apply Pillow's size guard, which is lower than ours.
                 with PngImagePlugin.PngImageFile(path) as png:
                     self.size = png.size
-                    depth = {"1": 1, "L": 1, "P": 1, "I;16": 2}.get(png.mode, 4)
+                    depth = {"1": 1, "L": 1, "P": 1, "I;16": 2}.get(png.mode, 8)
                 piece_bytes = self.size[0] * self.size[1] * depth
             else:
                 piece_bytes = self._open_tiff()
@@ -60,6 +61,9 @@ class LabelImage:
         # Strips are large and are read in order, so only the last is worth keeping.
         kept = _CACHE_BYTES // max(piece_bytes, 1) if self.random_access else 0
         self._piece = lru_cache(max(kept, 1))(self._decode_piece)
+
+    def __reduce__(self) -> tuple[type[LabelImage], tuple[Path]]:
+        return type(self), (self.path,)
 
     def read(self, box: Box) -> Labels:
         """The values in a box, which is zero where it overhangs.
@@ -175,7 +179,7 @@ class LabelImage:
                     page = tiff.series[0].keyframe
                     stored = page.asarray(squeeze=False, maxworkers=1)
                     palette = np.empty((0, 3)) if page.colormap is None else page.colormap.T
-                samples = np.concatenate(stored[:, 0], axis=-1)
+                samples = np.concatenate(np.asarray(stored)[:, 0], axis=-1)
         channels = samples.shape[2]
         if channels in (2, 4) and not samples[..., :-1].any() and not samples[..., -1].all():
             samples = samples[..., -1:]  # black nuclei on a transparent ground
@@ -185,7 +189,7 @@ class LabelImage:
                 f"{self.path} is a colour picture with no black background, not a mask. "
                 "Save the mask with zero for background."
             )
-        return _upright(labels, palette)
+        return _upright(labels, palette) if len(palette) else _hardened(labels)
 
     def _values(self, samples: NDArray[Any]) -> Labels:
         """One whole number for each pixel of a (rows, columns, channels) array."""
@@ -202,9 +206,10 @@ class LabelImage:
             samples = (samples.view(np.uint8) > 0).view(np.uint8)  # Pillow stores true as 255
         labels = samples[..., 0]
         if samples.shape[2] > 2 and (samples[..., 1:3] != samples[..., :1]).any():
-            red, green, blue = np.moveaxis(samples[..., :3].astype(np.uint32), -1, 0)
+            red, green, blue = np.moveaxis(samples[..., :3], -1, 0)
             # A grey pixel keeps its value, as it does in a tile that has no colour.
-            labels = red | (red ^ green) << 8 | (red ^ blue) << 16
+            labels = (red ^ green).astype(np.uint32) << 8 | red.astype(np.uint32)
+            labels |= (red ^ blue).astype(np.uint32) << 16
         return labels * (samples[..., -1] > 0) if samples.shape[2] in (2, 4) else labels
 
     @contextmanager
@@ -230,6 +235,16 @@ def _assemble(box: Box, pieces: Iterable[tuple[Box, Labels]]) -> Labels:
             labels[shared.slices(box)] = piece[shared.slices(place)]
     assert labels is not None
     return labels
+
+
+def _hardened(values: Labels) -> Labels:
+    """Threshold a 0/255 mask whose edges were smoothed. Its greys are not instance numbers."""
+    if values.dtype != np.uint8:
+        return values
+    counts = cv2.calcHist([values], [0], None, [256], [0, 256]).ravel()[1:]
+    if np.count_nonzero(counts) > 32 and counts[-1] > counts.sum() / 3:
+        return (values > 127).view(np.uint8)
+    return values
 
 
 def _upright(indices: Labels, palette: NDArray[Any]) -> Labels:

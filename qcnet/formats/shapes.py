@@ -23,6 +23,8 @@ MAX_VERTICES = 1_000_000
 """For one object."""
 MAX_CROSSINGS = 5_000
 """How often one outline may cross itself. Repair takes time in proportion."""
+MAX_OVERLAPS = 2_000_000
+"""How many pairs of regions may have bounds that overlap."""
 MAX_COORDINATE = 1e8
 MAX_DEPTH = 64
 
@@ -97,6 +99,14 @@ class Source:
         if count > MAX_VERTICES:
             raise self.error(
                 f"has an object with over {MAX_VERTICES:,} vertices", "Simplify or split it."
+            )
+
+    def check_overlaps(self, regions: Geometries) -> None:
+        """Refuse regions piled so deep that comparing them would take hours."""
+        tree, stride = shapely.STRtree(regions), len(regions) // 256 + 1
+        if sum(len(tree.query(each)) - 1 for each in regions[::stride]) * stride > 2 * MAX_OVERLAPS:
+            raise self.error(
+                f"has over {MAX_OVERLAPS:,} pairs of overlapping regions", "Merge or delete some."
             )
 
     @property
@@ -235,7 +245,7 @@ def _cover_pixels(traced: Geometries, invalid: NDArray[np.bool_], pixel: float) 
         moves = [np.maximum(*np.abs(edge).T)[:, None] * pixel / 2 for edge in (before, after)]
         turn = before[:, :1] * after[:, 1:] - before[:, 1:] * after[:, :1]
         straight = np.abs(turn) < 1e-6
-        corner = (moves[0] * after - moves[1] * before) / np.where(straight, 1, turn)
+        corner = (moves[1] * before - moves[0] * after) / np.where(straight, 1, turn)
         shift = np.where(straight, after[:, ::-1] * (1, -1) * moves[1], corner)
         covering[~invalid] = shapely.set_coordinates(plain, points + shift.clip(-pixel, pixel))
     # Outlines with a spur or neck one pixel wide need GEOS, which is ten times slower.

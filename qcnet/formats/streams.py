@@ -15,7 +15,7 @@ from xml.parsers import expat
 from qcnet.formats.shapes import MAX_DEPTH, Source
 
 MAX_FILE_BYTES = 64 << 30
-MAX_VALUE_BYTES = 64 << 20
+MAX_VALUE_BYTES = 32 << 20
 """For one geometry or other JSON value, or one XML tag."""
 MAX_COMPRESSION = 500
 

@@ -30,10 +30,10 @@ _WINDOWS, _FAULT_WINDOWS = 16, 6
 _FINE_PX, _COARSE_PX = 1.0, 6.0
 
 # Set on the TNBC images. Significance is in standard deviations of chance agreement.
-_ALIGNED_SIGNIFICANCE = 4.0
-_FAULT_SIGNIFICANCE = 6.0
-_ALIGNED_CORRELATION = 0.35
-_ENOUGH_BLOBS = 12
+_LIKELY, _CLEAR = 4.0, 6.0
+_WEAK_SCORE, _STRONG_SCORE = 0.1, 0.35
+_ENOUGH_BLOBS, _LEAST_BLOB_PX = 7, 6
+_FLOODED = 0.6
 _TOLERATED_SHIFT_PX = 3
 
 
@@ -68,6 +68,7 @@ class _Evidence(NamedTuple):
     correlations: NDArray[np.float64]
     """For each shift of the mask, down and across. No shift is at the centre."""
     blobs: int
+    """How many marks could be nuclei. Specks, and windows that the mask floods, tell little."""
     on_slide: float
     """The share of the candidate's nuclei that fall within the slide."""
 
@@ -95,25 +96,29 @@ def check_alignment(slide: Slide, candidate: Candidate) -> Alignment:
     found = _evidence(slide, candidate, points, _Fault(), _WINDOWS)
     score = found.score
     lined_up = Alignment(True, "lines up with the tissue", score)
-    if score >= _ALIGNED_CORRELATION and found.on_slide > 0.5:
-        return lined_up
-    if shift := _shift(slide, found):
-        return Alignment(False, shift, score, "offset")
-    if found.significance >= _FAULT_SIGNIFICANCE and found.on_slide > 0.5:
+    inside = found.on_slide > 0.5
+    moved = _best_shift(slide, found)
+    if inside and (score >= _STRONG_SCORE or (found.significance >= _CLEAR and not moved)):
         return lined_up
 
     trials = [(_evidence(slide, candidate, points, f, _FAULT_WINDOWS), f) for f in _faults(slide)]
     best, fault = max(trials, key=lambda trial: trial[0].significance)
-    if best.significance >= _FAULT_SIGNIFICANCE and best.score > 2 * score:
+    if best.significance >= _CLEAR and best.score > max(2 * score, _WEAK_SCORE):
         return Alignment(False, fault.message, score, fault.name)
-    if found.significance >= _ALIGNED_SIGNIFICANCE:
+    if moved:
+        message = (
+            f"is offset: it fits when moved by about {moved} pixels. "
+            "Export it counting from the slide's top left corner, without a crop or bounds offset"
+        )
+        return Alignment(False, message, score, "offset")
+    if found.significance >= (_LIKELY if score >= _WEAK_SCORE else _CLEAR):
         return lined_up
-    if found.significance <= -_FAULT_SIGNIFICANCE:
+    if found.significance <= -_CLEAR:
         message = "marks everything but the nuclei. Invert it, so that the background is zero"
         return Alignment(False, message, score, "inverted")
-    if found.on_slide > 0.5 and found.blobs < _ENOUGH_BLOBS:
-        return Alignment(True, "has too few nuclei to tell whether it lines up", score)
-    where = "off the haematoxylin" if found.on_slide > 0.5 else "outside the slide"
+    if inside and found.blobs < _ENOUGH_BLOBS:
+        return Alignment(True, "has too few separate nuclei to tell whether it lines up", score)
+    where = "off the haematoxylin" if inside else "outside the slide"
     message = (
         f"has its nuclei {where}, and no usual change of frame explains it. "
         "Check that it is not another slide's file"
@@ -156,22 +161,18 @@ def _faults(slide: Slide) -> Iterator[_Fault]:
             yield _Fault("scale", message, (factor, factor), (x - factor * x, y - factor * y))
 
 
-def _shift(slide: Slide, found: _Evidence) -> str | None:
-    """Describe the small shift that would make the mask fit far better, if there is one."""
+def _best_shift(slide: Slide, found: _Evidence) -> tuple[int, int] | None:
+    """The small shift, in level-0 pixels, that would make the mask fit far better, if any."""
     peak = found.correlations.max()
-    down, across = np.argwhere(found.correlations == peak)[0] - _REACH_PX
+    down, across = (np.argwhere(found.correlations == peak)[0] - _REACH_PX).tolist()
     # Thousands of shifts are tried, so the best must stand out further than one trial need.
-    clear = peak >= (_FAULT_SIGNIFICANCE + 2) * found.chance and peak > 2 * found.score
+    clear = peak >= (_CLEAR + 2) * found.chance and peak > 2 * max(found.score, _WEAK_SCORE)
     if not clear or found.blobs < _ENOUGH_BLOBS or math.hypot(down, across) <= _TOLERATED_SHIFT_PX:
         return None
-    step = _step(slide)
-    return (
-        f"is offset: it fits when moved by about ({across * step:.0f}, {down * step:.0f}) pixels. "
-        "Export it counting from the slide's top left corner, without a crop or bounds offset"
-    )
+    return across * _step(slide), down * _step(slide)
 
 
-def _step(slide: Slide) -> float:
+def _step(slide: Slide) -> int:
     """Level-0 pixels for each pixel that is compared."""
     return max(1, round(_MPP / min(slide.mpp)))
 
@@ -181,7 +182,7 @@ def _evidence(
 ) -> _Evidence:
     """Correlate stain and mask, with the fault undone, in windows that hold nuclei."""
     step = _step(slide)
-    side = round(_WINDOW_PX * step)
+    side = _WINDOW_PX * step
     moved = (points[:, ::-1] if fault.swapped else points) * fault.scale + fault.offset
     within = ((moved >= 0) & (moved < slide.size)).all(axis=1)
     cells = dict.fromkeys(map(tuple, (moved[within] // side * side).astype(int).tolist()))
@@ -200,7 +201,7 @@ def _evidence(
         products += cv2.matchTemplate(np.pad(stain, _REACH_PX), mask, cv2.TM_CCORR)
         stain_energy += float(np.vdot(stain, stain))
         mask_energy += float(np.vdot(mask, mask))
-        blobs += cv2.connectedComponents(marked.astype(np.uint8))[0] - 1 if not marked.all() else 0
+        blobs += _count_blobs(marked) if marked.mean() < _FLOODED else 0
     norm = math.sqrt(stain_energy * mask_energy)
     return _Evidence(products / max(norm, 1e-2), blobs, float(within.mean()))
 
@@ -222,3 +223,8 @@ def _detail(image: NDArray[np.float32]) -> NDArray[np.float32]:
     """What varies at the scale of nuclei. Tissue against glass would match in many wrong frames."""
     fine, coarse = (cv2.GaussianBlur(image, (0, 0), sigma) for sigma in (_FINE_PX, _COARSE_PX))
     return np.asarray(fine - coarse, np.float32)
+
+
+def _count_blobs(mask: NDArray[np.bool_]) -> int:
+    statistics = cv2.connectedComponentsWithStats(mask.astype(np.uint8))[2]
+    return int((statistics[1:, cv2.CC_STAT_AREA] >= _LEAST_BLOB_PX).sum())

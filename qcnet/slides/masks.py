@@ -42,12 +42,12 @@ class MaskCandidate:
         return draw_in_blocks(self._draw, box, size or box.size, float(self._scale.min()))
 
     def nuclei(self, box: Box) -> NDArray[np.object_]:
-        wanted = self._in_image(box).intersection(Box(0, 0, *self._image.size))
+        whole = Box(0, 0, *self._image.size)
+        wanted = self._in_image(box).intersection(whole)
         if wanted is None:
             return np.empty(0, object)
         for margin in (48, 256, MAX_NUCLEUS_PX):
-            window = wanted.grown(margin).intersection(Box(0, 0, *self._image.size).grown(1))
-            assert window is not None
+            window = wanted.grown(margin).intersection(whole.grown(1)) or wanted
             blobs = _reaching(_blobs(self._image.read(window)), wanted.slices(window))
             if not (blobs[[0, -1]].any() or blobs[:, [0, -1]].any()):
                 break

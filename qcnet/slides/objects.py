@@ -93,6 +93,8 @@ class _Sorter:
                 self._detected.append(_centres(geometries[detected]))
                 self._count += int(detected.sum())
                 yield geometries[detected]
+        held = self._held[Role.ANNOTATION] + self._held[Role.NEGATIVE]
+        self._source.check_overlaps(np.array([each for each, _ in held], object))
         if self._detected:
             annotations = sum(map(len, self._drawn)) + len(self._held[Role.ANNOTATION])
             self._source.skipped["annotations"] += annotations

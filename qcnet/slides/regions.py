@@ -85,6 +85,7 @@ def _read(source: Source) -> tuple[list[Mapping[str, str]], Geometries]:
                 source.skipped["detections"] += 1
     if not names and source.notes:
         raise source.error(f"holds no regions: {source.notes}", "Export the annotations.")
+    source.check_overlaps(np.array(regions + holes, object))
     negatives = Negatives(holes, hole_layers)
     return names, negatives.cut_from(np.array(regions, object), np.array(layers, int))
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import shapely
 import tifffile
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from PIL import Image
@@ -124,6 +124,31 @@ def test_what_is_not_a_mask_is_refused(tmp_path, pixels, options, cause):
     tifffile.imwrite(tmp_path / "mask.tif", pixels, **options)
     with pytest.raises(SlideError, match=cause):
         opened(tmp_path, "mask.tif", (48, 32)).mask(Box(0, 0, 8, 8))
+
+
+def test_smoothed_edges_of_a_binary_mask_are_not_taken_for_nuclei(tmp_path):
+    y, x = np.mgrid[:60, :80]
+    coverage = np.clip(20.5 - np.hypot(x - 40.3, y - 29.1), 0, 1)
+    Image.fromarray((coverage * 255).astype(np.uint8)).save(tmp_path / "mask.png")
+    (disc,) = opened(tmp_path, "mask.png", (80, 60)).nuclei(Box(0, 0, 80, 60))
+    assert disc.area == pytest.approx(np.pi * 400, rel=0.01)
+
+
+@pytest.mark.parametrize("name", ["mask.png", "mask.tif"])
+def test_corrupted_mask_gives_a_result_or_a_clear_error(tmp_path, name):
+    Image.fromarray(instances(80, 60)).save(tmp_path / name, compression="tiff_lzw")
+    intact, slide = (tmp_path / name).read_bytes(), blank_slide(tmp_path, 80, 60)
+
+    @settings(max_examples=200)
+    @given(st.dictionaries(st.integers(0, len(intact) - 1), st.integers(0, 255), max_size=3))
+    def corrupt(changes):
+        (tmp_path / name).write_bytes(bytes(changes.get(i, old) for i, old in enumerate(intact)))
+        try:
+            assert open_import(tmp_path / name, slide, tmp_path).mask(slide.box).shape == (60, 80)
+        except SlideError as error:
+            assert name in str(error)
+
+    corrupt()
 
 
 def test_damaged_tile_costs_only_its_own_area(tmp_path):
