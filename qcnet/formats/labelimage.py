@@ -176,10 +176,10 @@ class LabelImage:
                     palette = np.reshape(png.getpalette() or [], (-1, 3))
             else:
                 with tifffile.TiffFile(self.path) as tiff:
-                    page = tiff.series[0].keyframe
+                    page: Any = tiff.series[0].keyframe
                     stored = page.asarray(squeeze=False, maxworkers=1)
                     palette = np.empty((0, 3)) if page.colormap is None else page.colormap.T
-                samples = np.concatenate(np.asarray(stored)[:, 0], axis=-1)
+                samples = np.concatenate(stored[:, 0], axis=-1)
         channels = samples.shape[2]
         if channels in (2, 4) and not samples[..., :-1].any() and not samples[..., -1].all():
             samples = samples[..., -1:]  # black nuclei on a transparent ground
