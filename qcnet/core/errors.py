@@ -13,6 +13,10 @@ class UnreadableRegionError(SlideError):
     """Part of a slide is damaged. The rest can still be read."""
 
 
+class NoSlidesError(SlideError):
+    """Every slide failed, and each has already been named with its cause."""
+
+
 class EmptyPoolError(QcnetError):
     """No patch is left to ask about."""
 

@@ -77,6 +77,11 @@ class Grid:
         across, down = (max(1, round(patch_px * REFERENCE_MPP / axis)) for axis in mpp)
         return cls(*size, across, down)
 
+    def __str__(self) -> str:
+        return (
+            f"{self.patch_width}×{self.patch_height} px patches over {self.width}×{self.height} px"
+        )
+
     @property
     def shape(self) -> tuple[int, int]:
         """Rows and columns."""

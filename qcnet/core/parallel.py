@@ -11,6 +11,11 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
+def worker_count(workers: int | None) -> int:
+    """How many tasks run at once under a `workers` setting."""
+    return joblib.cpu_count() if workers is None else max(1, workers)
+
+
 def parallel_map(
     function: Callable[[T], R],
     tasks: Sequence[T],
@@ -25,9 +30,8 @@ def parallel_map(
         threads: Use threads, for work that is too brief to pay for starting processes or that
             shares one GPU. Otherwise the function and tasks must pickle.
     """
-    count = joblib.cpu_count() if workers is None else workers
     pool = joblib.Parallel(
-        n_jobs=count if count > 1 and len(tasks) > 1 else 1,
+        n_jobs=worker_count(workers) if len(tasks) > 1 else 1,
         prefer="threads" if threads else "processes",
         return_as="generator",
         batch_size=1,

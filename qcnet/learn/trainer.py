@@ -114,7 +114,9 @@ class _Epochs(pl.Callback):
         metrics = {name: float(value) for name, value in trainer.callback_metrics.items()}
         trainer.callback_metrics.clear()  # or an old validation score would be recorded again
         epoch = trainer.current_epoch + 1
-        self.history.append(metrics | {"epoch": epoch, "seconds": time.perf_counter() - self._start})
+        self.history.append(
+            metrics | {"epoch": epoch, "seconds": time.perf_counter() - self._start}
+        )
         if trainer.logger:
             by_epoch = {f"by_epoch/{name}": value for name, value in metrics.items()}
             trainer.logger.log_metrics(by_epoch, self.first_epoch + epoch)

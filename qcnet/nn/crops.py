@@ -34,7 +34,9 @@ class _Layout:
     crops: list[list[int]]
 
 
-def _lay_out(crops: list[list[int]], kernel: int, stride: int, padding: int, apart: bool) -> _Layout:
+def _lay_out(
+    crops: list[list[int]], kernel: int, stride: int, padding: int, apart: bool
+) -> _Layout:
     """Pack the distinct windows of all crops, each crop given as positions in the layer below."""
     line: list[int] = []
     landed: dict[tuple[int, ...], int] = {}

@@ -1,0 +1,103 @@
+"""From a command's arguments and config files to its settings."""
+
+import argparse
+import pkgutil
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from jsonargparse import ArgumentParser
+
+from qcnet.cli.commands import COMMANDS
+from qcnet.core.errors import QcnetError, require
+from qcnet.core.files import shipped
+
+# Lists of numbers are written with spaces on the command line: --gains 0.7 1.0
+_NUMBER_LISTS = {"--gains", "--labels_per_round"}
+
+
+@dataclass(frozen=True)
+class Call:
+    """What a command was asked to do.
+
+    Attributes:
+        config: Every setting as YAML, which `--config` reads back.
+    """
+
+    inputs: list[Path]
+    out: Path | None
+    settings: Any
+    config: str
+
+
+def parse(name: str, arguments: Sequence[str]) -> Call:
+    """Read a command's arguments. Later ones override earlier ones, config files included."""
+    command = COMMANDS[name]
+    schema = pkgutil.resolve_name(command.settings)
+    parser = ArgumentParser(prog=f"qcnet {name}", description=command.summary, exit_on_error=False)
+    if command.takes_inputs:
+        parser.add_argument(
+            "inputs", type=str, nargs="*", help="A manifest, slide files or a folder of slides."
+        )
+    if command.takes_out:
+        parser.add_argument("--out", type=str | None, help="The folder to work and write in.")
+    parser.add_argument(
+        "--config",
+        action="config",
+        help=f"A YAML file of settings, or the name of a shipped one: {', '.join(_shipped())}.",
+    )
+    parser.add_class_arguments(schema, as_group=False, instantiate=False)
+    try:
+        parsed = parser.parse_args(_spelt_out(arguments))
+        built = parser.instantiate_classes(parsed)
+    except (argparse.ArgumentError, ValueError) as error:
+        raise QcnetError(f"{_gist(error)} See 'qcnet {name} --help'.") from error
+    settings = schema(**{field.name: built[field.name] for field in fields(schema)})
+    inputs, out = parsed.get("inputs") or [], parsed.get("out")
+    require(
+        inputs or not command.takes_inputs, "Name a manifest, slide files or a folder of slides."
+    )
+    require(out or not command.takes_out, "Name the folder to write in with --out.")
+    return Call([Path(each) for each in inputs], out and Path(out), settings, parser.dump(parsed))
+
+
+def _shipped() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(shipped("configs").glob("*.yaml"))}
+
+
+def _config_path(name: str) -> str:
+    """A file that exists, else the shipped config called NAME, NAME.yaml or configs/NAME.yaml."""
+    if Path(name).is_file():
+        return name
+    stem = name.removeprefix("configs/").removesuffix(".yaml")
+    require(
+        stem in _shipped(),
+        f"The config {name} does not exist. Name a file, or one of: {', '.join(_shipped())}.",
+    )
+    return str(_shipped()[stem])
+
+
+def _spelt_out(arguments: Sequence[str]) -> list[str]:
+    """The arguments as jsonargparse wants them: configs as paths and lists in brackets."""
+    rest, result = list(arguments), []
+    while rest:
+        option, equals, value = (argument := rest.pop(0)).partition("=")
+        if option == "--config" and (equals or rest):
+            result += [option, _config_path(value if equals else rest.pop(0))]
+        elif option in _NUMBER_LISTS and not value.startswith("["):
+            numbers = [value] if equals else []
+            while rest and re.fullmatch(r"-?[\d.]+", rest[0]):
+                numbers.append(rest.pop(0))
+            result += [option, f"[{', '.join(numbers)}]"] if numbers else [option]
+        else:
+            result.append(argument)
+    return result
+
+
+def _gist(error: Exception) -> str:
+    """jsonargparse's account of an error, which is a tree of all it tried, on one line."""
+    lines = (line.strip(" -") for line in str(error).splitlines())
+    noise = ("Does not validate against", "Subtypes:", "Errors:", "Expected a <class 'NoneType'>")
+    return " ".join(line for line in lines if not line.startswith(noise)).rstrip(". ") + "."

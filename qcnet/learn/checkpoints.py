@@ -1,0 +1,51 @@
+"""Finding and loading saved models."""
+
+import re
+from pathlib import Path
+
+from qcnet.core.errors import require
+from qcnet.learn.model import Model
+
+
+def round_checkpoints(study: Path) -> list[Path]:
+    """The checkpoint of each finished round in a study's folder, oldest first."""
+    found = (study / "checkpoints").glob("round_*")
+    return sorted((path for path in found if re.fullmatch(r"round_\d+", path.stem)), key=round_of)
+
+
+def round_of(checkpoint: Path) -> int:
+    """The round that a study's checkpoint comes from."""
+    return int(checkpoint.stem.removeprefix("round_"))
+
+
+def round_path(study: Path, round: int, suffix: str) -> Path:
+    """Where a round's checkpoint is kept."""
+    return study / "checkpoints" / f"round_{round:03d}{suffix}"
+
+
+def resolve(path: str | Path) -> Path:
+    """The checkpoint at a path, or the latest one if the path is a study's folder."""
+    path = Path(path)
+    if not path.is_dir():
+        return path
+    found = round_checkpoints(path)
+    require(found, f"{path} holds no trained round. Name a checkpoint file, or train first.")
+    return found[-1]
+
+
+def load(path: str | Path) -> Model:
+    """Load any saved learner, ready to predict on arrays. No code in the file is run.
+
+    Args:
+        path: A checkpoint, or a study's folder for its latest round.
+    """
+    path = resolve(path)
+    # Imported here, so that a forest needs no torch and a network no scikit-learn.
+    if path.suffix == ".skops":
+        from qcnet.learn.classical import ClassicalModel
+
+        return ClassicalModel.load(path)
+    from qcnet.learn.cnn import CNNModel
+    from qcnet.nn.classifier import QCNet
+
+    return CNNModel(QCNet.load_from_checkpoint(path))

@@ -1,0 +1,121 @@
+"""The scikit-learn adapter: any classifier on a table of features, saved without pickle."""
+
+from __future__ import annotations
+
+import zipfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.ensemble import RandomForestClassifier
+
+from qcnet.core.card import Card, unreadable
+from qcnet.core.files import atomic
+from qcnet.core.parallel import worker_count
+from qcnet.core.records import Patches
+from qcnet.imaging.features import patch_features
+from qcnet.learn.learners import Forest, Learner
+from qcnet.learn.model import Model
+from qcnet.study.cache import Encoder, Values
+from qcnet.study.slide import Sources
+
+if TYPE_CHECKING:
+    from qcnet.learn.datamodule import ActiveLearningDataModule
+
+L = TypeVar("L", bound=Learner)
+
+# Beyond scikit-learn's public estimators, which skops trusts already.
+_TRUSTED_TYPES = [
+    "sklearn.calibration._CalibratedClassifier",
+    "sklearn.calibration._SigmoidCalibration",
+    "sklearn.tree._tree.Tree",
+]
+
+
+class Features(Encoder):
+    """The paper's 38 features."""
+
+    name = "features"
+    reads_masks = False
+
+    def key(self, sources: Sources) -> object:
+        return None
+
+    def __call__(self, patches: Patches) -> Values:
+        return np.stack([patch_features(rgb) for rgb in patches.rgb])
+
+
+class ClassicalModel(Model):
+    """A scikit-learn classifier whose classes are positions in `card.classes`.
+
+    Attributes:
+        estimator: The fitted classifier.
+    """
+
+    suffix = ".skops"
+
+    def __init__(self, estimator: Any, card: Card):
+        self.estimator, self.card = estimator, card
+        self.encoder = Features()
+
+    def probabilities(self, values: Values) -> NDArray[np.float32]:
+        # A class that no label has named yet has no column in the estimator.
+        probabilities = np.zeros((len(values), len(self.card.classes)), np.float32)
+        probabilities[:, self.estimator.classes_] = self.estimator.predict_proba(values)
+        return probabilities
+
+    def save(self, path: Path) -> None:
+        import skops.io  # slow, as it imports every estimator
+
+        with atomic(path) as draft:
+            stored = {"qcnet": self.card.stored(), "estimator": self.estimator}
+            skops.io.dump(stored, draft, compression=zipfile.ZIP_DEFLATED, compresslevel=1)
+
+    @classmethod
+    def load(cls, path: Path) -> ClassicalModel:
+        import skops.io
+
+        try:
+            stored = skops.io.load(path, trusted=_TRUSTED_TYPES)
+        except Exception as error:  # a damaged file fails in any way at all
+            raise unreadable(path) from error
+        card = Card.of(stored, path)
+        return cls(stored["estimator"], card)
+
+
+@dataclass(frozen=True)
+class Examples:
+    """What a scikit-learn learner is fitted on.
+
+    Attributes:
+        features: (N, F).
+        targets: (N,), each a class's position.
+        patients: (N,), equal for patches that cross-validation must keep together.
+    """
+
+    features: NDArray[np.float32]
+    targets: NDArray[np.int16]
+    patients: NDArray[np.intp]
+    seed: int = 0
+    workers: int = 1
+
+
+def fit_on_features(
+    learner: L, data: ActiveLearningDataModule, fit: Callable[[L, Examples], Any]
+) -> ClassicalModel:
+    """Run a scikit-learn learner on the round's labels."""
+    rows, targets = data.training_set()
+    workers = worker_count(data.study.settings.workers)
+    features = data.table[rows]
+    examples = Examples(features, targets, data.patients[rows], data.round_seed, workers)
+    return ClassicalModel(fit(learner, examples), data.card(len(rows)))
+
+
+def fit_forest(learner: Forest, examples: Examples) -> RandomForestClassifier:
+    """Grow the forest. On few examples, threads would only wait for one another."""
+    jobs = examples.workers if len(examples.targets) > 1000 else 1
+    forest = RandomForestClassifier(learner.trees, random_state=examples.seed, n_jobs=jobs)
+    return forest.fit(examples.features, examples.targets)

@@ -1,0 +1,140 @@
+"""The learners and their settings.
+
+Each imports its libraries only when it is fitted, so that reading a config is instant.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar, Literal, Protocol
+
+from qcnet.core.errors import require
+
+if TYPE_CHECKING:
+    from qcnet.learn.datamodule import ActiveLearningDataModule
+    from qcnet.learn.model import Model
+    from qcnet.study.cache import Encoder
+    from qcnet.study.study import Study
+
+
+class Learner(Protocol):
+    """Fits a model to a round's labels. Its `repr` must show all of its settings."""
+
+    name: ClassVar[str]
+
+    def encoder(self, study: Study) -> Encoder:
+        """What its models need computed for each patch."""
+
+    def fit(self, data: ActiveLearningDataModule) -> Model:
+        """Fit a model to `data.training_set`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CNN(Learner):
+    """The paper's four-channel network. The defaults are the paper's.
+
+    Args:
+        width: Scales the channels of the convolutions.
+        mask: The candidate in the fourth channel, by default the last; or "all" for the share of
+            candidates that mark each pixel.
+        optimiser: SGD with Nesterov momentum, or AdamW over one cycle.
+        learning_rate: Of the first round.
+        warm_rate: Later rounds start from the previous weights, at this share of that rate.
+        momentum: For SGD.
+        batch_size: Crops in each step.
+        crops_per_epoch: By default, one crop of each labelled patch.
+        degrees: The largest rotation either way.
+        stain_scale: The largest relative change to haematoxylin and to eosin.
+        stain_shift: The largest amount added to either, in optical density.
+    """
+
+    name: ClassVar[str] = "cnn"
+
+    width: float = 1.0
+    mask: str | None = None
+    optimiser: Literal["sgd", "adamw"] = "sgd"
+    learning_rate: float = 1e-3
+    warm_rate: float = 0.1
+    momentum: float = 0.985
+    batch_size: int = 100
+    crops_per_epoch: int | None = None
+    degrees: float = 45.0
+    stain_scale: float = 0.15
+    stain_shift: float = 0.03
+
+    def __post_init__(self) -> None:
+        require(0 < self.width <= 4, f"The CNN's width is {self.width}. Use above 0 and up to 4.")
+        require(self.learning_rate > 0 < self.warm_rate, "The CNN's rates must be above 0.")
+        require(0 <= self.momentum < 1, "The CNN's momentum must be at least 0 and under 1.")
+        require(
+            min(self.batch_size, self.crops_per_epoch or 2) >= 2,
+            "Batch norm needs a batch_size and crops_per_epoch of at least 2.",
+        )
+
+    def encoder(self, study: Study) -> Encoder:
+        from qcnet.learn.pixels import Pixels
+
+        return Pixels(study.classes, self.mask)
+
+    def fit(self, data: ActiveLearningDataModule) -> Model:
+        from qcnet.learn.cnn import fit_cnn
+
+        return fit_cnn(self, data)
+
+
+class _OnFeatures(Learner):
+    def encoder(self, study: Study) -> Encoder:
+        from qcnet.learn.classical import Features
+
+        return Features()
+
+
+@dataclass(frozen=True, kw_only=True)
+class SVM(_OnFeatures):
+    """An RBF support vector machine on the 38 features, searched and calibrated each round.
+
+    Args:
+        costs: The values of C to try.
+        gammas: The values of gamma to try, on standardised features.
+        folds: Of the cross-validation, which keeps each patient in one fold.
+    """
+
+    name: ClassVar[str] = "svm"
+
+    costs: tuple[float, ...] = (0.25, 1.0, 4.0, 16.0, 64.0, 256.0)
+    gammas: tuple[float, ...] = (0.001, 0.004, 0.016, 0.064, 0.256)
+    folds: int = 5
+
+    def __post_init__(self) -> None:
+        require(
+            self.costs and self.gammas and min(*self.costs, *self.gammas) > 0,
+            "The SVM needs at least one cost and one gamma, all above 0.",
+        )
+        require(self.folds >= 2, "The SVM needs at least 2 folds.")
+
+    def fit(self, data: ActiveLearningDataModule) -> Model:
+        from qcnet.learn.classical import fit_on_features
+        from qcnet.learn.svm import fit_svm
+
+        return fit_on_features(self, data, fit_svm)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Forest(_OnFeatures):
+    """A random forest on the 38 features.
+
+    Args:
+        trees: How many to grow.
+    """
+
+    name: ClassVar[str] = "rf"
+
+    trees: int = 1000
+
+    def __post_init__(self) -> None:
+        require(self.trees >= 1, "The forest needs at least one tree.")
+
+    def fit(self, data: ActiveLearningDataModule) -> Model:
+        from qcnet.learn.classical import fit_forest, fit_on_features
+
+        return fit_on_features(self, data, fit_forest)

@@ -1,0 +1,64 @@
+"""What every fitted model offers."""
+
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from qcnet.core.card import Card
+from qcnet.core.errors import require
+from qcnet.core.records import PATCH_SIDE, Patches
+from qcnet.imaging.resize import resize, resize_mask
+from qcnet.study.cache import Encoder, Values
+
+
+class Model(ABC):
+    """A fitted learner. It works in two steps, so that the slow first one can be cached.
+
+    Attributes:
+        encoder: Takes patches to the values that the model works on.
+        suffix: Of its checkpoint files.
+        history: For a network just trained, each epoch's metrics.
+    """
+
+    suffix: ClassVar[str]
+    card: Card
+    encoder: Encoder
+    history: tuple[dict[str, float], ...] = ()
+
+    @abstractmethod
+    def probabilities(self, values: Values) -> NDArray[np.float32]:
+        """For the encoder's values of N patches, the (N, K) chance that each candidate is best."""
+
+    @abstractmethod
+    def save(self, path: Path) -> None:
+        """Write a checkpoint that `qcnet.load` reads, atomically."""
+
+    def predict(self, images: ArrayLike, masks: ArrayLike | None = None) -> NDArray[np.float32]:
+        """The (N, K) chance that each candidate is best, in the order of `card.classes`.
+
+        Args:
+            images: uint8 (N, H, W, 3) RGB patches, each covering `card.patch_px` × 0.25 µm a side.
+            masks: (N, K, H, W), above zero on each candidate's nuclei. The SVM and the forest
+                need none.
+        """
+        return self.probabilities(self.encoder(self._as_patches(images, masks)))
+
+    def _as_patches(self, images: ArrayLike, masks: ArrayLike | None) -> Patches:
+        rgb = np.asarray(images)
+        require(
+            rgb.dtype == np.uint8 and rgb.ndim == 4 and rgb.shape[3] == 3 and rgb.size,
+            f"Images must be uint8 of shape (N, H, W, 3), not {rgb.dtype} of shape {rgb.shape}.",
+        )
+        size = PATCH_SIDE, PATCH_SIDE
+        resized = np.stack([resize(image, size) for image in rgb])
+        if masks is None:
+            require(not self.encoder.reads_masks, f"The {self.card.kind} needs masks too.")
+            return Patches(resized, np.zeros((len(rgb), 0, *size), bool))
+        binary = np.asarray(masks) > 0
+        count = len(self.card.classes) or (binary.shape[1] if binary.ndim == 4 else "K")
+        expected = (len(rgb), count, *rgb.shape[1:3])
+        require(binary.shape == expected, f"Masks must have shape {expected}, not {binary.shape}.")
+        return Patches(resized, np.array([[resize_mask(m, size) for m in each] for each in binary]))

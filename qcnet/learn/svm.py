@@ -1,0 +1,97 @@
+"""The SVM's grid search and calibration."""
+
+import warnings
+
+import numpy as np
+import sklearn
+from numpy.typing import NDArray
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.metrics.pairwise import euclidean_distances
+from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC
+
+from qcnet.core.parallel import parallel_map
+from qcnet.learn.classical import Examples
+from qcnet.learn.learners import SVM
+
+MAX_SEARCH_PATCHES = 6000
+"""The search holds a kernel matrix, so beyond this many it runs on a random sample."""
+
+Folds = list[tuple[NDArray[np.intp], NDArray[np.intp]]]
+
+
+def fit_svm(learner: SVM, examples: Examples) -> Pipeline:
+    """Choose C and gamma by cross-validation, then fit with Platt's calibration."""
+    scaler = StandardScaler()
+    features, targets = scaler.fit_transform(examples.features.astype(np.float64)), examples.targets
+    sample = np.random.default_rng(examples.seed).permutation(len(targets))[:MAX_SEARCH_PATCHES]
+    sample.sort()
+    cost, gamma = 1.0, 1 / features.shape[1]
+    if folds := make_folds(
+        targets[sample], examples.patients[sample], learner.folds, examples.seed
+    ):
+        cost, gamma = _search(learner, features[sample], targets[sample], folds, examples.workers)
+    # With a class of one patch nothing can be held out, so calibrate on the training patches.
+    everything = np.arange(len(targets))
+    folds = make_folds(targets, examples.patients, learner.folds, examples.seed)
+    calibrated = CalibratedClassifierCV(
+        SVC(C=cost, gamma=gamma), cv=folds or [(everything, everything)], ensemble=False
+    )
+    calibrated.fit(features, targets).set_params(cv=None)  # the folds are not part of the model
+    return Pipeline([("scale", scaler), ("svm", calibrated)])
+
+
+def make_folds(
+    targets: NDArray[np.int16], patients: NDArray[np.intp], most: int, seed: int
+) -> Folds:
+    """Folds whose training parts each hold every class: by patient if possible, else by patch."""
+    classes, counts = np.unique(targets, return_counts=True)
+    if (count := min(most, len(np.unique(patients)), counts.max())) >= 2:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The least populated class")
+            splitter = StratifiedGroupKFold(count, shuffle=True, random_state=seed)
+            folds = [fold for fold in splitter.split(targets, targets, patients) if len(fold[1])]
+        if all(len(np.unique(targets[train])) == len(classes) for train, _ in folds):
+            return folds
+    if (count := min(most, counts.min())) >= 2:
+        return list(StratifiedKFold(count, shuffle=True, random_state=seed).split(targets, targets))
+    return []
+
+
+def _search(
+    learner: SVM,
+    features: NDArray[np.float64],
+    targets: NDArray[np.int16],
+    folds: Folds,
+    workers: int,
+) -> tuple[float, float]:
+    """The pair that gets most held-out patches right; among equals, the smoothest.
+
+    Hits are pooled over the folds, since one fold may hold a single class. Each kernel matrix is
+    computed once and shared by all the costs.
+    """
+    distances = euclidean_distances(features, squared=True)
+    costs, gammas = sorted(learner.costs), sorted(learner.gammas)
+
+    def hits(task: tuple[float, int]) -> list[int]:
+        gamma, (train, test) = task[0], folds[task[1]]
+        kernel = distances[np.ix_(np.concatenate([train, test]), train)]
+        np.exp(np.multiply(kernel, -gamma, out=kernel), out=kernel)
+        with sklearn.config_context(assume_finite=True, skip_parameter_validation=True):
+            machines = (
+                SVC(C=cost, kernel="precomputed").fit(kernel[: len(train)], targets[train])
+                for cost in costs
+            )
+            return [
+                np.sum(each.predict(kernel[len(train) :]) == targets[test]) for each in machines
+            ]
+
+    tasks = [(gamma, fold) for gamma in gammas for fold in range(len(folds))]
+    scores = np.array(
+        list(parallel_map(hits, tasks, "Searching C and gamma", workers, threads=True))
+    )
+    pooled = scores.reshape(len(gammas), len(folds), len(costs)).sum(axis=1)
+    best_gamma, best_cost = np.unravel_index(pooled.argmax(), pooled.shape)
+    return costs[best_cost], gammas[best_gamma]

@@ -1,0 +1,80 @@
+"""`qcnet simulate`: every learner and strategy against an oracle, on the same splits."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import product
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from qcnet.active.oracles import Oracle, label_oracle, truth_oracle
+from qcnet.active.strategies import Random, Strategy
+from qcnet.core.errors import require
+from qcnet.core.locks import exclusive
+from qcnet.core.progress import say, track
+from qcnet.learn.learners import Learner
+from qcnet.runs.comparison import write_comparison, write_results
+from qcnet.runs.rehearse import Arm, Result, rehearse
+from qcnet.runs.settings import SimulateSettings
+from qcnet.study.study import Study
+
+Named = TypeVar("Named", Learner, Strategy)
+
+
+def simulate(inputs: list[Path], out: Path, settings: SimulateSettings) -> int:
+    """Run or resume the comparison, and write its tables and figures. Returns the exit status."""
+    with exclusive(out, "simulating"):
+        study = Study.open(inputs, out, settings)
+        learners = _by_name(settings.learners or [settings.learner])
+        strategies = _by_name(settings.strategies or [settings.strategy])
+        strategies.setdefault(Random.name, Random())
+        oracle = _oracle(study, settings)
+        for learner in learners.values():  # so that a wrong setting stops the run at its start
+            learner.encoder(study)
+        arms = [
+            Arm(learner, learners[learner], strategy, strategies[strategy], batch, seed)
+            for seed, learner, batch, strategy in product(
+                range(settings.seed, settings.seed + settings.seeds),
+                learners,
+                dict.fromkeys(settings.labels_per_round),
+                strategies,
+            )
+        ]
+        results: list[Result] = []
+        firsts: dict[tuple[str, int], Arm] = {}
+        for arm in track(arms, "Simulating"):
+            twin = firsts.setdefault((arm.learner_name, arm.seed), arm)
+            results += rehearse(study, oracle, settings, arm, twin)
+            write_results(out, results)
+        require(results, "No round had labels for two candidates. Raise initial_labels or rounds.")
+        write_comparison(out, results, settings)
+        say(f"Tables and figures are in {out}. For the curves: tensorboard --logdir {out}")
+    return 1 if study.failures else 0
+
+
+def _oracle(study: Study, settings: SimulateSettings) -> Oracle:
+    has_truth = any(slide.entry.truth for slide in study.slides)
+    if settings.oracle == "truth" or (settings.oracle == "auto" and has_truth):
+        oracle = truth_oracle(study, settings.tie_margin)
+    else:
+        oracle = label_oracle(study)
+    counts = np.bincount(oracle.answers[oracle.answers >= 0], minlength=len(study.answers))
+    tally = ", ".join(f"{name} {n}" for name, n in zip(study.answers, counts, strict=True) if n)
+    require(
+        np.count_nonzero(counts[: len(study.classes)]) >= 2,
+        f"The oracle's answers ({tally}) hold at most one class, so there is nothing to learn. "
+        "Add slides on which another candidate is best.",
+    )
+    say(f"{len(study)} patches from {len(study.slides)} slides. The oracle's answers: {tally}.")
+    return oracle
+
+
+def _by_name(things: Sequence[Named]) -> dict[str, Named]:
+    """Name each after its class, numbering any that share one."""
+    seen: Counter[str] = Counter()
+    named = {}
+    for thing in things:
+        seen[thing.name] += 1
+        named[thing.name if seen[thing.name] == 1 else f"{thing.name}{seen[thing.name]}"] = thing
+    return named

@@ -1,0 +1,36 @@
+"""`qcnet train`: one round on the labels as they stand."""
+
+from pathlib import Path
+
+from qcnet.active.loop import Loop
+from qcnet.active.metrics import classification_scores, roc
+from qcnet.core.locks import exclusive
+from qcnet.core.progress import say
+from qcnet.learn.datamodule import ActiveLearningDataModule
+from qcnet.runs.logs import log_scores, log_settings
+from qcnet.runs.settings import LearningSettings
+from qcnet.study.study import Study
+
+
+def train(inputs: list[Path], out: Path, settings: LearningSettings) -> int:
+    """Fit the next round and score it on any held-out labels. Returns the exit status."""
+    with exclusive(out, "training"):
+        study = Study.open(inputs, out, settings)
+        data = ActiveLearningDataModule(study, settings.learner, settings.trainer)
+        loop = Loop(data, settings.strategy)
+        card = loop.train().card
+        say(
+            f"Round {card.round}: fitted the {card.kind} to {card.labels} labels in "
+            f"{loop.fit_seconds:.1f} s. Saved {data.checkpoint}"
+        )
+        rows, targets = data.test_set()
+        probabilities = loop.probabilities(rows)
+        scores = classification_scores(probabilities, targets)
+        if len(rows):
+            say(
+                f"Accuracy on {len(rows)} held-out patches: {scores['accuracy']:.1%} "
+                f"(majority class {scores['majority']:.1%})."
+            )
+        log_scores(data.board, scores, roc(probabilities, targets), card.labels)
+        log_settings(loop, scores)
+    return 1 if study.failures else 0

@@ -1,0 +1,175 @@
+"""One slide of a study: its grid, which patches hold tissue, and reading them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qcnet.core.errors import SlideError, UnreadableRegionError
+from qcnet.core.files import atomic, digest, fingerprint
+from qcnet.core.geometry import Box, Grid
+from qcnet.core.records import PATCH_SIDE, Patches, SlideEntry, Status
+from qcnet.slides.candidate import Candidate
+from qcnet.slides.imported import open_import
+from qcnet.slides.reader import Slide
+from qcnet.slides.segmented import segmented
+from qcnet.slides.tissue import MIN_TISSUE, tissue_shares
+
+CACHE_VERSION = 1
+"""Raise this whenever the same inputs and settings would now give other patches or masks."""
+
+_BLOCK = 8
+"""Patches are listed in blocks this many a side, so that neighbours share decoded tiles."""
+
+
+@dataclass(frozen=True)
+class Sources:
+    """A slide and its candidates, opened on first use. Equal sources have equal contents.
+
+    Attributes:
+        key: Covers the files and settings behind the pixels and masks, but not the truth.
+        cache: The study's folder for all that is derived from them.
+    """
+
+    entry: SlideEntry = field(compare=False)
+    key: str
+    truth_key: str | None
+    cache: Path
+
+    @classmethod
+    def of(cls, entry: SlideEntry, cache: Path) -> Sources:
+        """Check that the entry's files exist, and key them."""
+
+        def keyed(source: Path | float) -> object:
+            if not isinstance(source, Path):
+                return source
+            if not source.exists():
+                raise SlideError(f"{source} does not exist. Check its path in the manifest.")
+            return fingerprint(source)
+
+        files = [keyed(source) for source in (entry.path, *entry.candidates.values())]
+        key = digest(CACHE_VERSION, files, entry.mpp, entry.default_mpp)
+        truth = fingerprint(entry.truth) if entry.truth and entry.truth.exists() else None
+        return cls(entry, key, truth, cache)
+
+    def open(self) -> OpenSources:
+        """The open files. The last few used stay open in each process."""
+        return _open(self, self.entry.path, tuple(self.entry.candidates.values()), self.entry.truth)
+
+
+@lru_cache(maxsize=8)
+def _open(sources: Sources, *paths: object) -> OpenSources:
+    return OpenSources(sources.entry, sources.cache)
+
+
+class OpenSources:
+    """The one way from files to `Patches`, for training, the page and prediction alike."""
+
+    def __init__(self, entry: SlideEntry, cache: Path):
+        self.entry, self.cache = entry, cache
+        self.slide = Slide(entry.path, entry.mpp, entry.default_mpp)
+
+    @cached_property
+    def candidates(self) -> list[Candidate]:
+        """In the study's order."""
+        sources = list(self.entry.candidates.values())
+        gains = [source for source in sources if not isinstance(source, Path)]
+        built_in = iter(segmented(self.slide, gains, self.cache) if gains else [])
+        return [
+            open_import(source, self.slide, self.cache)
+            if isinstance(source, Path)
+            else next(built_in)
+            for source in sources
+        ]
+
+    @cached_property
+    def truth(self) -> Candidate | None:
+        """The reference nuclei, for oracles, scoring and pretraining only."""
+        return open_import(self.entry.truth, self.slide, self.cache) if self.entry.truth else None
+
+    def read(self, windows: Sequence[Box]) -> tuple[NDArray[np.uint8], Patches]:
+        """Each window's `Status` and contents. One that is not OK is left blank."""
+        size = PATCH_SIDE, PATCH_SIDE
+        status = np.full(len(windows), Status.OK, np.uint8)
+        rgb = np.full((len(windows), *size, 3), 255, np.uint8)
+        masks = np.zeros((len(windows), len(self.candidates), *size), bool)
+        for index, window in enumerate(windows):
+            if not all(candidate.processed(window) for candidate in self.candidates):
+                status[index] = Status.UNPROCESSED
+                continue
+            try:
+                rgb[index] = self.slide.read(window, size)
+                for mask, candidate in zip(masks[index], self.candidates, strict=True):
+                    mask[:] = candidate.mask(window, size)
+            except UnreadableRegionError:
+                status[index] = Status.UNREADABLE
+        return status, Patches(rgb, masks)
+
+
+@dataclass(frozen=True, eq=False)
+class TiledSlide:
+    """A slide and its patches of tissue. It is light enough to send to a worker.
+
+    Attributes:
+        corners: (N, 2), the x and y that name each patch.
+        tissue: (N,), each patch's share of tissue.
+    """
+
+    sources: Sources
+    grid: Grid
+    mpp: tuple[float, float]
+    corners: NDArray[np.int64]
+    tissue: NDArray[np.float32]
+
+    @classmethod
+    def of(cls, entry: SlideEntry, cache: Path, patch_px: int) -> TiledSlide:
+        """Open the slide and its candidates, and find the tissue unless that is cached."""
+        sources = Sources.of(entry, cache)
+        opened = sources.open()
+        slide = opened.slide
+        opened.candidates  # noqa: B018 (a bad candidate fails the slide now, not mid-run)
+        grid = Grid.at_scale(slide.size, slide.mpp, patch_px)
+        key = digest(CACHE_VERSION, fingerprint(entry.path), slide.mpp, grid)
+        path = cache / "tissue" / f"{key}.npy"
+        if not path.exists():
+            with atomic(path) as draft:
+                np.save(draft, tissue_shares(slide, grid))
+        shares = np.load(path)
+        rows, columns = np.nonzero(shares > MIN_TISSUE)
+        order = np.lexsort((columns, rows, columns // _BLOCK, rows // _BLOCK))
+        rows, columns = rows[order], columns[order]
+        corners = np.stack([columns * grid.patch_width, rows * grid.patch_height], axis=1)
+        return cls(sources, grid, slide.mpp, corners, shares[rows, columns])
+
+    @property
+    def entry(self) -> SlideEntry:
+        return self.sources.entry
+
+    @property
+    def id(self) -> str:
+        return self.entry.id
+
+    def __len__(self) -> int:
+        return len(self.corners)
+
+    def index(self, x: int, y: int) -> int | None:
+        """The position in `corners` of the patch with this name, if it holds tissue."""
+        row, down = divmod(y, self.grid.patch_height)
+        column, across = divmod(x, self.grid.patch_width)
+        rows, columns = self.grid.shape
+        if down or across or not (0 <= row < rows and 0 <= column < columns):
+            return None
+        found = int(self._indices[row, column])
+        return found if found >= 0 else None
+
+    @cached_property
+    def _indices(self) -> NDArray[np.int32]:
+        indices = np.full(self.grid.shape, -1, np.int32)
+        columns, rows = (self.corners // (self.grid.patch_width, self.grid.patch_height)).T
+        indices[rows, columns] = np.arange(len(self))
+        return indices

@@ -1,0 +1,173 @@
+"""A study: the patches of a cohort, and the folder that holds its labels, caches and models."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from qcnet.core.errors import NoSlidesError, QcnetError, SlideError, require
+from qcnet.core.files import digest, write_text
+from qcnet.core.geometry import DEFAULT_PATCH_PX, Grid
+from qcnet.core.parallel import parallel_map
+from qcnet.core.progress import say
+from qcnet.core.records import VERDICTS, Patches, PatchId, SlideEntry
+from qcnet.study.cache import Extractor, PatchTable, Rows
+from qcnet.study.labels import LabelStore
+from qcnet.study.manifest import read_inputs
+from qcnet.study.settings import StudySettings
+from qcnet.study.slide import TiledSlide
+
+
+class Study:
+    """The patches of tissue in some slides. Opening one again is cheap, as its work is cached.
+
+    A slide that cannot be used is named at once, left out, and listed in `failures`.
+
+    Attributes:
+        classes: The candidates' names, in the order of every mask and probability.
+        gains: The built-in segmenter's gains, if it supplies the candidates.
+        slide_of: For each row, its slide's position in `slides`.
+        failures: A message for the id of each slide that failed.
+    """
+
+    def __init__(
+        self,
+        entries: Sequence[SlideEntry],
+        folder: str | Path,
+        settings: StudySettings | None = None,
+    ):
+        self.folder = Path(folder).absolute()
+        self.settings = settings = settings or StudySettings()
+        self.patch_px: int = (
+            settings.patch_px or remembered(self.folder).get("patch_px") or DEFAULT_PATCH_PX
+        )
+        sources = {name: source for each in entries for name, source in each.candidates.items()}
+        self.classes = tuple(dict(max((each.candidates for each in entries), key=len)) | sources)
+        self.gains = tuple(each for each in sources.values() if not isinstance(each, Path))
+        self.failures: dict[str, str] = {}
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.labels = LabelStore(self.folder / "labels.sqlite")
+
+        tile = partial(_tile, self.classes, self.folder / "cache", self.patch_px)
+        self.slides: list[TiledSlide] = []
+        found = parallel_map(tile, entries, "Finding tissue", settings.workers, threads=True)
+        for entry, slide in zip(entries, found, strict=True):
+            if isinstance(slide, str):
+                self.fail(entry.id, slide)
+            else:
+                self.slides.append(slide)
+        self.labels.check_grids(self.grids)
+        counts = [len(slide) for slide in self.slides]
+        self.slide_of = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
+        self._starts: list[int] = np.cumsum([0, *counts]).tolist()
+        self._positions = {slide.id: position for position, slide in enumerate(self.slides)}
+        self._tables: dict[str, PatchTable] = {}
+
+    @classmethod
+    def open(
+        cls,
+        inputs: str | Path | Iterable[str | Path],
+        folder: str | Path,
+        settings: StudySettings | None = None,
+    ) -> Study:
+        """Open manifests, slides or folders of slides for learning, which needs some tissue.
+
+        The study remembers its `patch_px` and `gains`, so they need be given only once.
+        """
+        settings = settings or StudySettings()
+        gains = settings.gains or remembered(Path(folder)).get("gains")
+        paths = [inputs] if isinstance(inputs, str | Path) else inputs
+        study = cls(read_inputs(paths, settings.mpp, gains), folder, settings)
+        if not study.slides:
+            raise NoSlidesError(next(iter(study.failures.values())))
+        require(len(study), "No slide has any tissue, so the pool is empty. Check the slides.")
+        study.remember()
+        return study
+
+    def remember(self) -> None:
+        """Make this patch size and these gains the folder's defaults."""
+        defaults = {"patch_px": self.patch_px, "gains": self.gains}
+        write_text(self.folder / "study.json", json.dumps(defaults))
+
+    def __len__(self) -> int:
+        return len(self.slide_of)
+
+    @cached_property
+    def grids(self) -> dict[str, Grid]:
+        return {slide.id: slide.grid for slide in self.slides}
+
+    @cached_property
+    def key(self) -> str:
+        """Changes whenever the patches, their masks or their grouping do."""
+        return digest(
+            self.classes,
+            [(s.id, s.sources.key, s.grid, s.entry.patient, s.entry.split) for s in self.slides],
+        )
+
+    def fail(self, slide: str, message: str) -> None:
+        """Record, and say once, that a slide cannot be used."""
+        if slide not in self.failures:
+            self.failures[slide] = message
+            say(f"Slide {slide} failed: {message}")
+
+    def rows(self, slide: str) -> Rows:
+        """The rows of one slide's patches, in the order of its `corners`."""
+        position = self._positions[slide]
+        return np.arange(self._starts[position], self._starts[position + 1])
+
+    def row(self, patch: PatchId) -> int | None:
+        """A patch's row, or None if it is not among this study's patches of tissue."""
+        position = self._positions.get(patch.slide)
+        if position is None or (index := self.slides[position].index(patch.x, patch.y)) is None:
+            return None
+        return self._starts[position] + index
+
+    def patch(self, row: int) -> PatchId:
+        """The lasting name of a row."""
+        position = self.slide_of[row]
+        slide = self.slides[position]
+        return PatchId(slide.id, *slide.corners[row - self._starts[position]].tolist())
+
+    def read(self, patch: PatchId) -> Patches:
+        """One patch, straight from its slide."""
+        slide = self.slides[self._positions[patch.slide]]
+        return slide.sources.open().read([slide.grid.window(patch.x, patch.y)])[1]
+
+    def table(self, extractor: Extractor) -> PatchTable:
+        """An extractor's value for every row, computed on first need."""
+        key = digest(extractor.name, [extractor.key(slide.sources) for slide in self.slides])
+        if key not in self._tables:
+            self._tables[key] = PatchTable(self.slides, extractor, self.fail, self.settings.workers)
+        return self._tables[key]
+
+    @property
+    def answers(self) -> tuple[str, ...]:
+        """Everything that a label may say: the classes, then the verdicts."""
+        return self.classes + VERDICTS
+
+
+def remembered(folder: Path) -> dict[str, Any]:
+    """The `patch_px` and `gains` that a study was last opened with, if it exists."""
+    path = folder / "study.json"
+    try:
+        return json.loads(path.read_text(encoding="utf-8")) if path.exists() else {}
+    except ValueError as error:
+        raise QcnetError(f"{path} is damaged. Delete it, and give --patch_px again.") from error
+
+
+def _tile(
+    classes: tuple[str, ...], cache: Path, patch_px: int, entry: SlideEntry
+) -> TiledSlide | str:
+    if absent := [name for name in classes if name not in entry.candidates]:
+        return f"{entry.path} has no file for candidate '{absent[0]}'. Add it to the manifest."
+    ordered = replace(entry, candidates={name: entry.candidates[name] for name in classes})
+    try:
+        return TiledSlide.of(ordered, cache, patch_px)
+    except SlideError as error:
+        return str(error)
