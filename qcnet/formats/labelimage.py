@@ -119,7 +119,7 @@ class LabelImage:
         with tifffile.TiffFile(self.path) as tiff:
             series = tiff.series[0]
             page = self._page = series.keyframe
-            self._decode = page.decode
+            self._decode: Any = page.decode
             self._contiguous = page.is_final and not page.is_tiled
             self._dtype = np.dtype(tiff.byteorder + np.dtype(page.dtype or "B").char)
         planes, depth, height, width, samples = page.shaped
