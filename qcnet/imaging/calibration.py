@@ -21,6 +21,8 @@ _TEMPLATE_SD = np.array([23.0, 8.0, 12.0])
 _MAX_STRETCH = 2.5
 _MAX_THRESHOLD = 0.72  # times the mean transmittance of the lighter class
 
+_GAP_CHROMA, _GAP_GREY = 8, 190
+
 
 class Calibration(NamedTuple):
     """Values for a grid of cells that is stretched over an image. One cell covers all of it.
@@ -46,9 +48,11 @@ def calibrate(survey: NDArray[np.uint8], mpp: float) -> tuple[Calibration, float
     step = max(1.0, TISSUE_MPP / mpp)
     overview = resize(survey, (max(1, round(width / step)), max(1, round(height / step))))
     tissue = resize_mask(tissue_mask(overview, mpp * step), (width, height))
+    # Lumens, fat and the gaps in loose stroma would pull the threshold towards white.
+    filled = tissue & ((np.ptp(survey, axis=2) > _GAP_CHROMA) | (survey[..., 1] < _GAP_GREY))
     scale, shift, threshold = np.ones(3), np.zeros(3), 0.0
     if tissue.any():
-        pixels = survey[tissue][np.newaxis]
+        pixels = survey[filled if filled.any() else tissue][np.newaxis]
         mean, sd = np.reshape(cv2.meanStdDev(cv2.cvtColor(pixels, cv2.COLOR_RGB2Lab)), (2, 3))
         scale = _TEMPLATE_SD / np.maximum(sd, _TEMPLATE_SD / _MAX_STRETCH)
         shift = _TEMPLATE_MEAN - scale * mean

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
+from typing import TypeVar
 
 import cv2
 import numpy as np
@@ -18,10 +19,12 @@ from qcnet.imaging.level_set import LevelSet
 from qcnet.imaging.resize import resize
 from qcnet.imaging.tissue import TISSUE_MPP, ink_mask
 
-VERSION = 1
+VERSION = 4
 """Part of every cache key. Raise it when the same settings would give different nuclei."""
 
 MAX_GAIN = 3.0
+
+T = TypeVar("T", bound=np.generic)
 
 
 @dataclass(frozen=True)
@@ -111,9 +114,9 @@ def segment_calibrated(
         light = np.asarray(cv2.GaussianBlur(light, (0, 0), settings.denoise_um / mpp), np.uint8)
     coarser = max(1, round(TISSUE_MPP / mpp))
     ink = ink_mask(_shrunk(rgb, coarser), mpp * coarser).view(np.uint8)
-    ink = cv2.dilate(ink, np.ones((3, 3), np.uint8)).repeat(coarser, 0).repeat(coarser, 1)
+    inked = cv2.dilate(ink, np.ones((3, 3), np.uint8)).repeat(coarser, 0).repeat(coarser, 1)
     stained = transmittance(rgb) <= 255 * math.exp(-settings.min_haematoxylin)
-    eligible = stained & (ink[: size[1], : size[0]] == 0)
+    eligible = stained & (inked[: size[1], : size[0]] == 0)
     level_set = LevelSet(
         light,
         window_px=max(3, int(settings.window_um / mpp) | 1),
@@ -138,6 +141,6 @@ def _shrunk(rgb: NDArray[np.uint8], factor: int) -> NDArray[np.uint8]:
     return resize(rgb, (rgb.shape[1] // factor, rgb.shape[0] // factor))
 
 
-def _stretched(cells: NDArray[np.integer], size: Size) -> NDArray[np.integer]:
+def _stretched(cells: NDArray[T], size: Size) -> NDArray[T]:
     """Repeat each value over its part of an image."""
     return cells.repeat(size[0] // cells.shape[1], 1).repeat(size[1] // cells.shape[0], 0)

@@ -16,7 +16,8 @@ FAT_CELL_UM = 100.0
 """Gaps in tissue up to this wide count as tissue."""
 
 _STAINED = 18  # grey levels by which a stain dims green; tinted glass dims it less
-_DETAIL = (6.0, 30.0)  # the least contrast of a fibre or a nucleus, on clean and on noisy glass
+_DETAIL = (6.0, 14.0)  # the least contrast of a fibre or a nucleus, on clean and on noisy glass
+_MIN_DENSITY = 0.015  # sparser marks are specks on the glass, and are not joined up
 _DUST_UM2 = 400.0
 
 
@@ -26,18 +27,23 @@ def tissue_mask(rgb: NDArray[np.uint8], mpp: float = TISSUE_MPP) -> NDArray[np.b
     Tissue has the colour of a stain, or fine dark detail, which pale stroma and fat have and
     glass of any tint lacks.
     """
+    if rgb.min() == rgb.max():
+        return np.zeros(rgb.shape[:2], bool)
     red, green, blue = cv2.split(rgb)
     warmth = np.maximum(red, cv2.addWeighted(red, 0.5, blue, 0.5, 0))
-    stained = cv2.subtract(warmth, green) >= _STAINED
+    stain = cv2.subtract(warmth, green)
+    stained = cv2.min(stain, cv2.blur(stain, (3, 3))) >= _STAINED
     detail = cv2.morphologyEx(green, cv2.MORPH_BLACKHAT, _square(28 / mpp))
-    noise = 0.0 if stained.all() else float(np.median(detail[~stained]))
+    plain = detail[~stained & (green < 255)]  # pure white is a gap, or clipped, and has no noise
+    noise = float(np.median(plain)) if plain.size else 0.0
     found = stained | (detail > np.clip(4 * noise, *_DETAIL))
     if not found.any():
         return found
     # The rim of a stroke blends with the glass into colours that pass for tissue.
     clear = cv2.dilate(ink_mask(rgb, mpp).view(np.uint8), _square(20 / mpp)) == 0
-    marks = (found & clear).view(np.uint8)
-    joined = (cv2.morphologyEx(marks, cv2.MORPH_CLOSE, _square(FAT_CELL_UM / mpp)) > 0) & clear
+    marks, span = (found & clear).view(np.uint8), _square(FAT_CELL_UM / mpp)
+    marks &= cv2.boxFilter(marks, cv2.CV_32F, span.shape) >= _MIN_DENSITY
+    joined = (cv2.morphologyEx(marks, cv2.MORPH_CLOSE, span) > 0) & clear
     _, labels, stats, _ = cv2.connectedComponentsWithStats(joined.view(np.uint8))
     # A field no larger than a few specks of dust was cut out on purpose.
     large = stats[:, cv2.CC_STAT_AREA] >= min(_DUST_UM2 / mpp**2, joined.size / 100)
@@ -56,7 +62,7 @@ def ink_mask(rgb: NDArray[np.uint8], mpp: float = TISSUE_MPP) -> NDArray[np.bool
     ink = (
         ((red > 0.25) & (green < 0.75 * red))
         | ((red > 0.4) & (blue < 0.3 * red) & (green < 1.1 * red))
-        | ((green > 0.7) & (red < 0.35 * green) & (blue > 0.8 * green))
+        | ((green > 0.7) & (red < 0.18 * green) & (blue > 0.8 * green))
         | ((least > 0.7) & (least > 0.85 * most))
         | (least > 2.0)
     )

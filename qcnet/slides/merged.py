@@ -99,7 +99,8 @@ class _Neighbourhood:
         """Cover the listed patches with few rectangles, each of one choice."""
         width, height = self._grid.patch_width, self._grid.patch_height
         growing: dict[tuple[int, int, int], Box] = {}
-        for row, line in enumerate([*self._table.tolist(), []]):
+        lines: list[list[int]] = [*self._table.tolist(), []]
+        for row, line in enumerate(lines):
             above, growing, x = growing, {}, self._origin.x
             for index, patches in groupby(line):
                 length = len(list(patches)) * width
@@ -140,4 +141,5 @@ class _Neighbourhood:
 
 
 def _centred_in(nuclei: Nuclei, box: Box) -> NDArray[np.bool_]:
-    return ((nuclei.centres >= box.corners[:2]) & (nuclei.centres < box.corners[2:])).all(axis=1)
+    x, y = nuclei.centres.T
+    return (x >= box.x) & (x < box.right) & (y >= box.y) & (y < box.bottom)

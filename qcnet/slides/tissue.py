@@ -58,4 +58,7 @@ def _spans(
     """Where each patch along one axis starts and stops in the overview. None is empty."""
     edges = np.append(np.arange(start, start + length, patch), start + length) * scale
     stops = np.maximum(1, np.rint(edges[1:])).astype(np.intp)
-    return np.minimum(np.rint(edges[:-1]).astype(np.intp), stops - 1), stops
+    starts = np.minimum(np.rint(edges[:-1]).astype(np.intp), stops - 1)
+    # A coarse level smears a neighbour's tissue into the outermost pixels, so they do not count.
+    rim = stops - starts >= 8
+    return starts + rim, stops - rim
