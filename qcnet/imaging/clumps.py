@@ -69,14 +69,16 @@ def _joined(
     for beside in neighbours:
         pixel = np.flatnonzero((beside >= 0) & (summit != summit[beside]))
         pairs.append(np.stack([pixel, beside[pixel]]))
-    first, second = np.concatenate(pairs, axis=1)
+    both = np.concatenate(pairs, axis=1)
+    first, second = both[0], both[1]
     passes = np.minimum(rank[first], rank[second])
     order = np.argsort(-passes, kind="stable")
     first, second, passes = summit[first[order]], summit[second[order]], passes[order] >> 32
     parent = np.arange(len(summit), dtype=np.int32)
     while True:
         swap = rank[first] > rank[second]
-        lower, higher = np.where(swap, second, first), np.where(swap, first, second)
+        lower: NDArray[np.int32] = np.where(swap, second, first)
+        higher: NDArray[np.int32] = np.where(swap, first, second)
         shallow = (lower != higher) & (passes >= neck * (rank[lower] >> 32))
         if not shallow.any():
             return _roots(parent)
