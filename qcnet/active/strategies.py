@@ -22,6 +22,9 @@ class Pool(Protocol):
     def slides(self) -> NDArray[np.int32]:
         """(N,), equal for patches of one slide."""
 
+    def contrasts(self, positions: NDArray[np.intp]) -> NDArray[np.float32] | None:
+        """`Model.contrasts` for some of the patches."""
+
 
 class Strategy(Protocol):
     """Picks patches from a pool. Its `repr` must show all of its settings."""

@@ -93,7 +93,8 @@ def _spelt_out(arguments: Sequence[str]) -> list[str]:
             result += [option, f"[{', '.join(numbers)}]"] if numbers else [option]
         else:
             result.append(argument)
-    return result
+    # Last, or it would print part-way through reading a config.
+    return sorted(result, key=lambda each: each.startswith("--print_config"))
 
 
 def _gist(error: Exception) -> str:

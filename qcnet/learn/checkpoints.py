@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from qcnet.core.errors import require
+from qcnet.core.files import shipped
 from qcnet.learn.model import Model
 
 
@@ -23,6 +24,11 @@ def round_path(study: Path, round: int, suffix: str) -> Path:
     return study / "checkpoints" / f"round_{round:03d}{suffix}"
 
 
+def shipped_scorer() -> Path:
+    """The checkpoint that comes with qcnet."""
+    return shipped("checkpoints") / "scorer.ckpt"
+
+
 def resolve(path: str | Path) -> Path:
     """The checkpoint at a path, or the latest one if the path is a study's folder."""
     path = Path(path)
@@ -33,19 +39,24 @@ def resolve(path: str | Path) -> Path:
     return found[-1]
 
 
-def load(path: str | Path) -> Model:
+def load(path: str | Path | None = None) -> Model:
     """Load any saved learner, ready to predict on arrays. No code in the file is run.
 
     Args:
-        path: A checkpoint, or a study's folder for its latest round.
+        path: A checkpoint, or a study's folder for its latest round. By default, the scorer that
+            comes with qcnet.
     """
-    path = resolve(path)
+    path = shipped_scorer() if path is None else resolve(path)
     # Imported here, so that a forest needs no torch and a network no scikit-learn.
     if path.suffix == ".skops":
         from qcnet.learn.classical import ClassicalModel
 
         return ClassicalModel.load(path)
     from qcnet.learn.cnn import CNNModel
+    from qcnet.learn.scorer import ScorerModel
     from qcnet.nn.classifier import QCNet
+    from qcnet.nn.described import read_checkpoint
 
+    if read_checkpoint(path)[1].kind == "scorer":
+        return ScorerModel.load(path)
     return CNNModel(QCNet.load_from_checkpoint(path))

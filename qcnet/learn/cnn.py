@@ -5,25 +5,52 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from itertools import chain, islice, repeat
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pytorch_lightning as pl
+import torch
 from numpy.typing import NDArray
+from torch.nn import functional
 
 from qcnet.core.files import digest
+from qcnet.core.records import Patches
 from qcnet.learn import trainer
 from qcnet.learn.board import ShowCrops
 from qcnet.learn.model import Model
+from qcnet.learn.network_encoder import NetworkEncoder
 from qcnet.learn.pixels import Pixels, as_tensor
-from qcnet.nn.classifier import FrozenQCNet, QCNet
+from qcnet.nn.classifier import FrozenQCNet, QCNet, per_class
 from qcnet.nn.described import read_checkpoint
 from qcnet.nn.hardware import best_device
+from qcnet.nn.network import Trunk
 from qcnet.study.cache import Values
+from qcnet.study.slide import Sources
 
 if TYPE_CHECKING:
     from qcnet.learn.datamodule import ActiveLearningDataModule
     from qcnet.learn.learners import CNN
+
+_SETTLING_BATCHES = 20
+_HEAD_STEPS = 300
+
+
+class CropFeatures(NetworkEncoder[Trunk]):
+    """The trunk's features for each of a patch's 25 crops, for rounds that leave it unchanged."""
+
+    name = "crop_features"
+
+    def __init__(self, module: QCNet):
+        super().__init__(module.trunk)
+        self._whole, self._pixels = module, Pixels(module.card.classes, module.card.mask)
+
+    def key(self, sources: Sources) -> object:
+        return self.weights_key, self._pixels.key(sources)
+
+    def __call__(self, patches: Patches) -> Values:
+        network = self._whole.to(best_device()).frozen()
+        return network.features(as_tensor(self._pixels(patches))).cpu().numpy()
 
 
 class CNNModel(Model):
@@ -43,6 +70,8 @@ class CNNModel(Model):
         self.encoder = Pixels(self.card.classes, self.card.mask)
 
     def probabilities(self, values: Values) -> NDArray[np.float32]:
+        if isinstance(self.encoder, CropFeatures):
+            return self._network.judge(torch.from_numpy(values)).cpu().numpy()
         return self._network(as_tensor(values)).cpu().numpy()
 
     def save(self, path: Path) -> None:
@@ -67,18 +96,49 @@ def fit_cnn(learner: CNN, data: ActiveLearningDataModule) -> CNNModel:
     if previous:  # weights only: resuming a checkpoint would bring back its learning rate
         module.load_state_dict(previous)
     settings = data.trainer_settings
+    if previous and learner.head_only:
+        return _refit_head(CNNModel(module.eval(), settings.accelerator), data)
     key = digest(learner, settings, data.key, labelled.rows.tolist(), labelled.targets.tolist())
     history = trainer.fit(
         module,
         settings,
         data.resume_file(key),
         data.board,
-        [ShowCrops(data.round)],
+        [ShowCrops(data.round), _SettleBatchNorm()],
         first_epoch=data.round * settings.max_epochs,
         datamodule=data,
     )
     model = CNNModel(module.eval(), settings.accelerator)
     model.history = tuple(history)
+    return model
+
+
+class _SettleBatchNorm(pl.Callback):
+    """Measures batch norm's statistics afresh with the final weights.
+
+    Their running averages lag behind, and after the few steps that a small set gives they are
+    still so near their starting values that the network answers the same for every patch.
+    """
+
+    def on_train_end(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
+        loader = trainer.train_dataloader
+        batches = islice(chain.from_iterable(repeat(loader)), _SETTLING_BATCHES)
+        with trainer.precision_plugin.forward_context():
+            torch.optim.swa_utils.update_bn(batches, module, module.device)
+
+
+def _refit_head(model: CNNModel, data: ActiveLearningDataModule) -> CNNModel:
+    """Refit the dense layers to random crops' cached features, as the paper's authors proposed."""
+    rows, targets = data.training_set()
+    model.encoder = CropFeatures(model.module)
+    features = torch.from_numpy(data.study.table(model.encoder)[rows])
+    classes = torch.from_numpy(targets).long().repeat_interleave(features.shape[1])
+    features, head = features.flatten(0, 1), model.module.head.cpu()
+    optimiser = torch.optim.AdamW(head.parameters(), 1e-3, weight_decay=0.05)
+    for batch in torch.randint(len(features), (_HEAD_STEPS, 256)):
+        optimiser.zero_grad()
+        functional.cross_entropy(per_class(head(features[batch])), classes[batch]).backward()
+        optimiser.step()
     return model
 
 

@@ -81,6 +81,7 @@ class ActiveLearningDataModule(pl.LightningDataModule):
         self.folder.mkdir(parents=True, exist_ok=True)
         self.store = LabelStore(self.folder / "labels.sqlite")
         self.seed = rehearsal.seed if rehearsal else study.settings.seed
+        self._read: tuple[int, Codes, NDArray[np.bool_]] | None = None
         self.patients = patients(study)
         self._given = (
             np.full(len(study), UNLABELLED, np.int16) if rehearsal else given_labels(study)
@@ -122,14 +123,11 @@ class ActiveLearningDataModule(pl.LightningDataModule):
 
     def labels(self) -> Codes:
         """Every row's label as it stands."""
-        return current_labels(self.study, self._given, self.store)
+        return self._answers()[0]
 
     def audited(self) -> NDArray[np.bool_]:
         """Which rows were asked at random to measure accuracy."""
-        audited = np.zeros(len(self.study), bool)
-        rows = (self.study.row(patch) for patch in self.store.audited())
-        audited[[row for row in rows if row is not None]] = True
-        return audited
+        return self._answers()[1]
 
     def pool(self) -> Rows:
         """The readable patches that have no label and may be asked about."""
@@ -207,6 +205,18 @@ class ActiveLearningDataModule(pl.LightningDataModule):
         rows, targets = self.test_set()
         batches = [list(range(len(rows))[start : start + 64]) for start in range(0, len(rows), 64)]
         return [PatchBatches(self.table, rows, targets).loader(batches, 0)] if batches else []
+
+    def _answers(self) -> tuple[Codes, NDArray[np.bool_]]:
+        """The store is read again only once something, in any process, has written to it."""
+        revision, read = self.store.revision(), self._read
+        if read is None or read[0] != revision:
+            labels = current_labels(self.study, self._given, self.store)
+            audited = np.zeros(len(self.study), bool)
+            rows = (self.study.row(patch) for patch in self.store.audited())
+            audited[[row for row in rows if row is not None]] = True
+            labels.flags.writeable = audited.flags.writeable = False
+            read = self._read = revision, labels, audited
+        return read[1:]
 
     def _cnn(self) -> CNN:
         if not isinstance(self.learner, CNN):

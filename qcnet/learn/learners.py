@@ -3,10 +3,9 @@
 Each imports its libraries only when it is fitted, so that reading a config is instant.
 """
 
-from __future__ import annotations
-
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Literal, Protocol
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 from qcnet.core.errors import require
 
@@ -17,16 +16,65 @@ if TYPE_CHECKING:
     from qcnet.study.study import Study
 
 
-class Learner(Protocol):
+class Learner(ABC):
     """Fits a model to a round's labels. Its `repr` must show all of its settings."""
 
     name: ClassVar[str]
 
-    def encoder(self, study: Study) -> Encoder:
+    @property
+    def quick(self) -> bool:
+        """Whether a round is brief enough to run after every few answers."""
+        return False
+
+    @abstractmethod
+    def encoder(self, study: "Study") -> "Encoder":
         """What its models need computed for each patch."""
 
-    def fit(self, data: ActiveLearningDataModule) -> Model:
-        """Fit a model to `data.training_set`."""
+    @abstractmethod
+    def fit(self, data: "ActiveLearningDataModule") -> "Model":
+        """Fit a model to `data.training_set()`."""
+
+    def untrained(self, study: "Study") -> "Model | None":
+        """Its model before any label, if it has one."""
+        return None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scorer(Learner):
+    """A pretrained network that estimates each candidate's Dice. A round refits a small head.
+
+    Args:
+        weights: A checkpoint from `qcnet pretrain`, in place of the shipped one.
+        fine_tune_epochs: Train the whole network for this many epochs each round instead.
+        fine_tune_rate: The learning rate for that.
+    """
+
+    name: ClassVar[str] = "scorer"
+
+    weights: str | None = None
+    fine_tune_epochs: int = 0
+    fine_tune_rate: float = 1e-4
+
+    def __post_init__(self) -> None:
+        require(self.fine_tune_epochs >= 0, "fine_tune_epochs cannot be negative.")
+        require(self.fine_tune_rate > 0, "fine_tune_rate must be above 0.")
+
+    @property
+    def quick(self) -> bool:
+        return not self.fine_tune_epochs
+
+    def encoder(self, study: "Study") -> "Encoder":
+        return self.untrained(study).encoder
+
+    def fit(self, data: "ActiveLearningDataModule") -> "Model":
+        from qcnet.learn.scorer import fit_scorer
+
+        return fit_scorer(self, data)
+
+    def untrained(self, study: "Study") -> "Model":
+        from qcnet.learn.scorer import pretrained
+
+        return pretrained(self, study)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +88,7 @@ class CNN(Learner):
         optimiser: SGD with Nesterov momentum, or AdamW over one cycle.
         learning_rate: Of the first round.
         warm_rate: Later rounds start from the previous weights, at this share of that rate.
+        head_only: Later rounds keep the convolutions and refit the dense layers, on cached features.
         momentum: For SGD.
         batch_size: Crops in each step.
         crops_per_epoch: By default, one crop of each labelled patch.
@@ -55,6 +104,7 @@ class CNN(Learner):
     optimiser: Literal["sgd", "adamw"] = "sgd"
     learning_rate: float = 1e-3
     warm_rate: float = 0.1
+    head_only: bool = False
     momentum: float = 0.985
     batch_size: int = 100
     crops_per_epoch: int | None = None
@@ -71,19 +121,19 @@ class CNN(Learner):
             "Batch norm needs a batch_size and crops_per_epoch of at least 2.",
         )
 
-    def encoder(self, study: Study) -> Encoder:
+    def encoder(self, study: "Study") -> "Encoder":
         from qcnet.learn.pixels import Pixels
 
         return Pixels(study.classes, self.mask)
 
-    def fit(self, data: ActiveLearningDataModule) -> Model:
+    def fit(self, data: "ActiveLearningDataModule") -> "Model":
         from qcnet.learn.cnn import fit_cnn
 
         return fit_cnn(self, data)
 
 
 class _OnFeatures(Learner):
-    def encoder(self, study: Study) -> Encoder:
+    def encoder(self, study: "Study") -> "Encoder":
         from qcnet.learn.classical import Features
 
         return Features()
@@ -112,7 +162,7 @@ class SVM(_OnFeatures):
         )
         require(self.folds >= 2, "The SVM needs at least 2 folds.")
 
-    def fit(self, data: ActiveLearningDataModule) -> Model:
+    def fit(self, data: "ActiveLearningDataModule") -> "Model":
         from qcnet.learn.classical import fit_on_features
         from qcnet.learn.svm import fit_svm
 
@@ -134,7 +184,7 @@ class Forest(_OnFeatures):
     def __post_init__(self) -> None:
         require(self.trees >= 1, "The forest needs at least one tree.")
 
-    def fit(self, data: ActiveLearningDataModule) -> Model:
+    def fit(self, data: "ActiveLearningDataModule") -> "Model":
         from qcnet.learn.classical import fit_forest, fit_on_features
 
         return fit_on_features(self, data, fit_forest)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -12,6 +12,7 @@ from qcnet.core.errors import require
 from qcnet.core.records import PATCH_SIDE, Patches
 from qcnet.imaging.resize import resize, resize_mask
 from qcnet.study.cache import Encoder, Values
+from qcnet.study.study import Study
 
 
 class Model(ABC):
@@ -20,10 +21,12 @@ class Model(ABC):
     Attributes:
         encoder: Takes patches to the values that the model works on.
         suffix: Of its checkpoint files.
+        any_candidates: It judges each mask on its own, so `card.classes` does not bind it.
         history: For a network just trained, each epoch's metrics.
     """
 
     suffix: ClassVar[str]
+    any_candidates: ClassVar[bool] = False
     card: Card
     encoder: Encoder
     history: tuple[dict[str, float], ...] = ()
@@ -35,6 +38,37 @@ class Model(ABC):
     @abstractmethod
     def save(self, path: Path) -> None:
         """Write a checkpoint that `qcnet.load` reads, atomically."""
+
+    def quality(self, values: Values) -> NDArray[np.float32] | None:
+        """Each candidate's (N, K) estimated Dice, if the model estimates it."""
+        return None
+
+    def rejection(self, values: Values) -> NDArray[np.float32] | None:
+        """The (N,) chance that no candidate is acceptable, if the model estimates it."""
+        return None
+
+    def contrasts(self, values: Values) -> NDArray[np.float32] | None:
+        """What an answer would teach, if the model can say.
+
+        Each row is the gradient of a patch's log odds between its two leading candidates, with
+        respect to weights rescaled so that their remaining doubt is a standard normal.
+        """
+        return None
+
+    def fitted_to(self, study: Study) -> Self:
+        """This model, ready for a study's patches. It refuses those it was not made for."""
+        card = self.card
+        require(
+            card.classes == study.classes,
+            f"The {card.kind} chooses between {', '.join(card.classes)}, but the candidates are "
+            f"{', '.join(study.classes)}. Supply the same ones, or use another checkpoint.",
+        )
+        require(
+            card.patch_px in (None, study.patch_px),
+            f"The {card.kind} was fitted with --patch_px {card.patch_px}, not {study.patch_px}. "
+            "Leave the option out, or use another checkpoint.",
+        )
+        return self
 
     def predict(self, images: ArrayLike, masks: ArrayLike | None = None) -> NDArray[np.float32]:
         """The (N, K) chance that each candidate is best, in the order of `card.classes`.
@@ -58,7 +92,8 @@ class Model(ABC):
             require(not self.encoder.reads_masks, f"The {self.card.kind} needs masks too.")
             return Patches(resized, np.zeros((len(rgb), 0, *size), bool))
         binary = np.asarray(masks) > 0
-        count = len(self.card.classes) or (binary.shape[1] if binary.ndim == 4 else "K")
+        given = binary.shape[1] if binary.ndim == 4 else "K"
+        count = given if self.any_candidates else len(self.card.classes)
         expected = (len(rgb), count, *rgb.shape[1:3])
         require(binary.shape == expected, f"Masks must have shape {expected}, not {binary.shape}.")
         return Patches(resized, np.array([[resize_mask(m, size) for m in each] for each in binary]))

@@ -57,7 +57,7 @@ class QCNet(DescribedModule):
         For two classes they are (N, 1), and their sigmoid is the first candidate's probability.
         Otherwise they are (N, K).
         """
-        maps = self.trunk(crops.contiguous(memory_format=torch.channels_last))
+        maps = self.trunk(_unit_range(crops).contiguous(memory_format=torch.channels_last))
         return self.head(maps.mean((2, 3)))
 
     def predict_patches(self, patches: Tensor, dtype: torch.dtype | None = None) -> Tensor:
@@ -75,7 +75,7 @@ class QCNet(DescribedModule):
 
     def training_step(self, batch: tuple[Tensor, Tensor], index: int) -> Tensor:
         crops, targets = batch
-        logits = _per_class(self(_unit_range(crops)))
+        logits = per_class(self(crops))
         return self._score("train", logits.log_softmax(1), targets)
 
     def validation_step(self, batch: tuple[Tensor, Tensor], index: int) -> None:
@@ -115,25 +115,32 @@ class FrozenQCNet(nn.Module):
         super().__init__()
         self.crops = SharedCrops(model.trunk, dtype)
         self.head = copy.deepcopy(model.head).eval()
-        self.classes: int = model.hparams["classes"]
+        self.channels = model.trunk.channels
         self.device = model.device
 
-    @torch.no_grad()
     def forward(self, patches: Tensor) -> Tensor:
+        return self.judge(self.features(patches))
+
+    @torch.no_grad()
+    def features(self, patches: Tensor) -> Tensor:
+        """The trunk's average over each crop: (N, 25, channels)."""
         require(
             patches.shape[1:] == (4, PATCH_SIDE, PATCH_SIDE),
             f"Patches must be (N, 4, {PATCH_SIDE}, {PATCH_SIDE}), not {tuple(patches.shape)}.",
         )
         if not len(patches):
-            return torch.empty(0, self.classes, device=self.device)
+            return torch.empty(0, 25, self.channels, device=self.device)
         # A CPU is fastest on one patch at a time, whose maps then stay in its cache.
         batches = patches.split(1 if self.device.type == "cpu" else 32)
         with torch.autocast(self.device.type, enabled=False):
-            features = torch.cat(
-                [self.crops(_unit_range(batch.to(self.device))) for batch in batches]
-            )
-            probabilities = _per_class(self.head(features.flatten(0, 1))).softmax(1)
-        return probabilities.unflatten(0, features.shape[:2]).mean(1)
+            return torch.cat([self.crops(_unit_range(batch.to(self.device))) for batch in batches])
+
+    @torch.no_grad()
+    def judge(self, features: Tensor) -> Tensor:
+        """The mean probabilities of each patch's crops, from their features."""
+        with torch.autocast(self.device.type, enabled=False):
+            logits = per_class(self.head(features.to(self.device).float().flatten(0, 1)))
+        return logits.softmax(1).unflatten(0, features.shape[:2]).mean(1)
 
 
 def _unit_range(images: Tensor) -> Tensor:
@@ -141,6 +148,6 @@ def _unit_range(images: Tensor) -> Tensor:
     return images / 255 if images.dtype == torch.uint8 else images
 
 
-def _per_class(logits: Tensor) -> Tensor:
+def per_class(logits: Tensor) -> Tensor:
     """One logit for each class. The softmax of (z, 0) is the sigmoid of z."""
     return functional.pad(logits.float(), (0, 1)) if logits.shape[1] == 1 else logits.float()

@@ -32,8 +32,8 @@ class DescribedModule(pl.LightningModule):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["qcnet"] = self.card.stored()
 
-    def save(self, path: Path) -> None:
-        """Write the weights, hyper-parameters and card as a Lightning checkpoint, atomically."""
+    def save(self, path: Path, **entries: Any) -> None:
+        """Write the weights, hyper-parameters, card and any `entries` as a checkpoint, atomically."""
         checkpoint = {
             "pytorch-lightning_version": pl.__version__,
             "hyper_parameters": dict(self.hparams),
@@ -41,7 +41,7 @@ class DescribedModule(pl.LightningModule):
         }
         self.on_save_checkpoint(checkpoint)
         with atomic(path) as draft, draft.open("wb") as file:
-            torch.save(checkpoint, file)
+            torch.save(checkpoint | entries, file)
 
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]

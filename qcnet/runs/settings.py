@@ -5,7 +5,7 @@ from typing import Literal
 
 from qcnet.active.strategies import Strategy, Uncertainty
 from qcnet.core.errors import require
-from qcnet.learn.learners import CNN, Learner
+from qcnet.learn.learners import Learner, Scorer
 from qcnet.learn.trainer_settings import TrainerSettings
 from qcnet.study.settings import StudySettings
 
@@ -15,14 +15,21 @@ class LearningSettings(StudySettings):
     """What learns, and how it picks its questions.
 
     Args:
-        learner: CNN, SVM, Forest, or the class path of your own.
+        learner: Scorer, CNN, SVM, Forest, or the class path of your own.
         strategy: Uncertainty, Random, or the class path of your own.
         trainer: For learners that train a network.
+        audit_share: The share of a person's questions that are drawn at random and kept out of
+            training, to measure accuracy.
     """
 
-    learner: Learner = field(default_factory=CNN)
+    learner: Learner = field(default_factory=Scorer)
     strategy: Strategy = field(default_factory=Uncertainty)
     trainer: TrainerSettings = field(default_factory=TrainerSettings)
+    audit_share: float = 0.2
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(0 <= self.audit_share <= 1, "audit_share is a share, such as 0.2.")
 
 
 @dataclass(frozen=True, kw_only=True)

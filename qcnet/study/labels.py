@@ -109,6 +109,13 @@ class LabelStore:
             found = db.execute("SELECT slide, x, y FROM answers WHERE action = ?", (action,))
             return [PatchId(*row) for row in found]
 
+    def revision(self) -> int:
+        """A number that grows with every action."""
+        if not self.path.exists():
+            return 0
+        with self._transaction() as db:
+            return db.execute("SELECT max(id) FROM actions").fetchone()[0] or 0
+
     def history(self) -> list[Answer]:
         """Every answer ever given, oldest first."""
         if not self.path.exists():

@@ -1,0 +1,150 @@
+"""The scorer's head: all that a round refits.
+
+It is two small Bayesian logistic models on cached embeddings, whose first column is the pretrained
+estimate of Dice. One ranks candidates; the other says whether even the best is unacceptable. Each
+starts at what that estimate alone implies and moves only as far as the labels warrant.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.floating]
+
+SHARPNESS = 35.0
+"""Log odds for each unit of estimated Dice by which a candidate leads, before any label."""
+
+ACCEPTABLE_DICE = 0.5
+"""Before any label, a patch whose best estimate is under this has no acceptable candidate."""
+
+_REJECTION_SHARPNESS = 15.0
+_SPREADS = (0.03, 0.1, 0.3, 1.0)
+"""Prior standard deviations of the other weights. The one with the most evidence is used."""
+
+
+@dataclass(frozen=True)
+class Head:
+    """Weights for embeddings of size D.
+
+    Attributes:
+        ranking: (D,), giving each candidate's logit.
+        covariance: (D, D), how unsure the ranking weights still are.
+        rejecting: (D + 1,), giving the log odds that the best candidate is unacceptable.
+    """
+
+    ranking: Floats
+    covariance: Floats
+    rejecting: Floats
+
+    @classmethod
+    def untrained(cls, size: int) -> Head:
+        """The head that follows the pretrained estimate."""
+        ranking, rejecting = np.zeros(size), np.zeros(size + 1)
+        ranking[0] = SHARPNESS
+        rejecting[[0, -1]] = -_REJECTION_SHARPNESS, _REJECTION_SHARPNESS * ACCEPTABLE_DICE
+        return cls(ranking, np.diag(_ranking_spread(size, _SPREADS[2]) ** 2), rejecting)
+
+    @classmethod
+    def fit(cls, embeddings: Floats, best: NDArray[np.integer], tie: int, none: int) -> Head:
+        """Fit to (N, K, D) embeddings and their labels: a candidate's position, `tie` or `none`."""
+        embeddings = embeddings.astype(np.float64)
+        _, candidates, size = embeddings.shape
+        prior = cls.untrained(size)
+        ranking, covariance = prior.ranking, prior.covariance
+        compared = best != none
+        if candidates > 1 and compared.any():
+            shown, said = embeddings[compared], best[compared]
+            shares = (said[:, None] == np.arange(candidates)).astype(np.float64)
+            # Among many candidates, a tie is between the leaders, not with the plainly bad.
+            estimates = shown[said == tie, :, 0]
+            leaders = estimates >= np.sort(estimates)[:, -2:-1]
+            shares[said == tie] = leaders / leaders.sum(axis=1, keepdims=True)
+            spreads = [_ranking_spread(size, spread) for spread in _SPREADS]
+            ranking, covariance = _likeliest(shown, shares, prior.ranking, spreads)
+        rejecting = prior.rejecting
+        if len(best):
+            leader = _leader(embeddings, embeddings @ ranking)
+            options = np.stack([leader, np.zeros_like(leader)], axis=1)
+            shares = np.stack([~compared, compared], axis=1).astype(np.float64)
+            spreads = [np.array([3.0, *[spread] * (size - 1), 2.0]) for spread in _SPREADS[:3]]
+            rejecting, _ = _likeliest(options, shares, prior.rejecting, spreads)
+        return cls(ranking, covariance, rejecting)
+
+    def logits(self, embeddings: Floats) -> NDArray[np.float32]:
+        """(N, K), for (N, K, D) embeddings."""
+        flat = embeddings.reshape(-1, embeddings.shape[-1]).astype(np.float32)
+        # Not a matrix product, whose rounding depends on a row's place and so on candidate order.
+        logits = np.einsum("nd,d->n", flat, self.ranking.astype(np.float32))
+        return logits.reshape(embeddings.shape[:2])
+
+    def probabilities(self, embeddings: Floats) -> NDArray[np.float32]:
+        """The (N, K) chance that each candidate is the best."""
+        return _softmax(self.logits(embeddings))
+
+    def quality(self, embeddings: Floats) -> NDArray[np.float32]:
+        """(N, K) estimates of Dice: the pretrained mean for each patch, in the head's order."""
+        logits, estimates = self.logits(embeddings), embeddings[..., 0].astype(np.float32)
+        lead = (logits - logits.mean(axis=1, keepdims=True)) / max(self.ranking[0], SHARPNESS / 2)
+        return np.clip(estimates.mean(axis=1, keepdims=True) + lead, 0, 1).astype(np.float32)
+
+    def rejection(self, embeddings: Floats) -> NDArray[np.float32]:
+        """The (N,) chance that no candidate is acceptable."""
+        odds = _leader(embeddings, self.logits(embeddings)) @ self.rejecting
+        return (0.5 + 0.5 * np.tanh(odds / 2)).astype(np.float32)
+
+
+def _ranking_spread(size: int, spread: float) -> Floats:
+    return np.array([SHARPNESS / 3, *[spread] * (size - 1)])
+
+
+def _leader(embeddings: Floats, logits: Floats) -> Floats:
+    """The best candidate's embedding, and a 1 for the intercept."""
+    best = embeddings[np.arange(len(embeddings)), logits.argmax(axis=1)]
+    return np.column_stack([best, np.ones(len(best))])
+
+
+def _softmax(logits: Floats) -> NDArray[np.float32]:
+    columns = np.ascontiguousarray(logits.T)  # NumPy is slow along millions of short rows
+    odds = np.exp(columns - columns.max(axis=0))
+    return (odds / odds.sum(axis=0)).T
+
+
+def _likeliest(
+    options: Floats, shares: Floats, mean: Floats, spreads: list[Floats]
+) -> tuple[Floats, Floats]:
+    """The posterior mode and covariance under whichever prior explains the labels best."""
+    _, weights, covariance = max(
+        (_posterior(options, shares, mean, spread) for spread in spreads), key=lambda fit: fit[0]
+    )
+    return weights, covariance
+
+
+def _posterior(
+    options: Floats, shares: Floats, mean: Floats, spread: Floats
+) -> tuple[float, Floats, Floats]:
+    """Laplace's approximation for a choice among (N, K, D) options: evidence, mode, covariance."""
+    precision = spread**-2.0
+
+    def cost(weights: Floats) -> float:
+        logits = options @ weights
+        surprise = np.logaddexp.reduce(logits, axis=1).sum() - (shares * logits).sum()
+        return surprise + precision @ (weights - mean) ** 2 / 2
+
+    weights, least = mean, cost(mean)
+    for _ in range(50):  # Newton's method, halving any step that overshoots
+        chances = _softmax(options @ weights)
+        gradient = np.tensordot(chances - shares, options, 2) + precision * (weights - mean)
+        centred = options - np.einsum("nk,nkd->nd", chances, options)[:, None]
+        scaled = (centred * np.sqrt(chances)[..., None]).reshape(-1, len(mean))
+        hessian = scaled.T @ scaled + np.diag(precision)
+        step = np.linalg.solve(hessian, gradient)
+        if step @ gradient < 1e-8:
+            break
+        while (reached := cost(weights - step)) > least + 1e-9:
+            step /= 2
+        weights, least = weights - step, reached
+    evidence = -least - np.log(spread).sum() - np.linalg.slogdet(hessian)[1] / 2
+    return evidence, weights, np.linalg.inv(hessian)

@@ -1,0 +1,144 @@
+"""The scorer as a learner: a pretrained network, and a head that each round refits."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, replace
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+
+from qcnet.core.card import Card
+from qcnet.core.files import fingerprint
+from qcnet.core.geometry import DEFAULT_PATCH_PX, REFERENCE_MPP
+from qcnet.core.records import ARTEFACT, NONE, TIE, Patches
+from qcnet.learn.checkpoints import shipped_scorer
+from qcnet.learn.head import Head
+from qcnet.learn.model import Model
+from qcnet.learn.network_encoder import NetworkEncoder
+from qcnet.nn.described import read_checkpoint
+from qcnet.nn.scorer import Scorer, working_side
+from qcnet.study.cache import Values
+from qcnet.study.slide import Sources
+from qcnet.study.study import Study
+
+if TYPE_CHECKING:
+    from qcnet.learn import learners
+    from qcnet.learn.datamodule import ActiveLearningDataModule
+
+
+class Embeddings(NetworkEncoder[Scorer]):
+    """The scorer's (K, D) description of a patch's candidates, in half precision."""
+
+    name = "embeddings"
+
+    def __init__(self, module: Scorer, patch_px: int):
+        super().__init__(module)
+        working_side(patch_px)  # refuses a patch too large, before any is read
+        self.patch_px = patch_px
+
+    def key(self, sources: Sources) -> object:
+        return self.weights_key, self.patch_px
+
+    def __call__(self, patches: Patches) -> Values:
+        return self.on_device().embed(patches, self.patch_px).astype(np.float16)
+
+
+class ScorerModel(Model):
+    """A scorer and its head. It takes any candidates, in any order, at any patch size.
+
+    Attributes:
+        module: The Lightning module.
+    """
+
+    suffix = ".ckpt"
+    any_candidates = True
+    encoder: Embeddings
+
+    def __init__(self, module: Scorer, head: Head, card: Card):
+        self.module, self.head, self.card = module, head, card
+        self.encoder = Embeddings(module, card.patch_px or DEFAULT_PATCH_PX)
+
+    @classmethod
+    def load(cls, path: Path) -> ScorerModel:
+        """Load a round's checkpoint, or a pretrained one, which has no head yet."""
+        module = Scorer.load_from_checkpoint(path)
+        if stored := read_checkpoint(path)[0].get("head"):
+            head = Head(**{name: value.numpy() for name, value in stored.items()})
+            return cls(module, head, module.card)
+        return cls(module, Head.untrained(module.embedding_size), Card(Scorer.kind))
+
+    def save(self, path: Path) -> None:
+        head = {name: torch.from_numpy(value) for name, value in asdict(self.head).items()}
+        self.module.save(path, qcnet=self.card.stored(), head=head)
+
+    def fitted_to(self, study: Study) -> ScorerModel:
+        card = replace(self.card, classes=study.classes, patch_px=study.patch_px)
+        return ScorerModel(self.module, self.head, card)
+
+    def probabilities(self, values: Values) -> NDArray[np.float32]:
+        return self.head.probabilities(values)
+
+    def quality(self, values: Values) -> NDArray[np.float32]:
+        return self.head.quality(values)
+
+    def rejection(self, values: Values) -> NDArray[np.float32]:
+        return self.head.rejection(values)
+
+    def contrasts(self, values: Values) -> NDArray[np.float32]:
+        order, rows = np.argsort(self.head.logits(values)), np.arange(len(values))
+        gap = values[rows, order[:, -1]].astype(np.float32) - values[rows, order[:, -2:][:, 0]]
+        return (gap @ np.linalg.cholesky(self.head.covariance)).astype(np.float32)
+
+    def predict(
+        self, images: ArrayLike, masks: ArrayLike | None = None, mpp: float = REFERENCE_MPP
+    ) -> NDArray[np.float32]:
+        """As `Model.predict`, for square patches of any size at `mpp` microns per pixel."""
+        return self.probabilities(self._embed(images, masks, mpp))
+
+    def score(
+        self, images: ArrayLike, masks: ArrayLike, mpp: float = REFERENCE_MPP
+    ) -> NDArray[np.float32]:
+        """Each candidate's (N, K) estimated Dice, for the same arguments as `predict`."""
+        return self.quality(self._embed(images, masks, mpp))
+
+    def _embed(self, images: ArrayLike, masks: ArrayLike | None, mpp: float) -> Values:
+        patches = self._as_patches(images, masks)
+        return Embeddings(self.module, round(np.shape(images)[1] * mpp / REFERENCE_MPP))(patches)
+
+
+def pretrained(learner: learners.Scorer, study: Study) -> ScorerModel:
+    """The learner's model before any label."""
+    path = Path(learner.weights) if learner.weights else shipped_scorer()
+    module = _module(path.absolute(), path.is_file() and fingerprint(path))
+    head = Head.untrained(module.embedding_size)
+    return ScorerModel(module, head, Card(Scorer.kind)).fitted_to(study)
+
+
+@lru_cache(maxsize=2)
+def _module(path: Path, contents: object) -> Scorer:
+    return Scorer.load_from_checkpoint(path)
+
+
+def fit_scorer(learner: learners.Scorer, data: ActiveLearningDataModule) -> ScorerModel:
+    """Fit the head to every answer but `artefact`, always from the pretrained ranking."""
+    study = data.study
+    tie, none, artefact = map(study.answers.index, (TIE, NONE, ARTEFACT))
+    rows, targets = data.labelled()
+    rows, targets = rows[targets != artefact], targets[targets != artefact]
+    model = pretrained(learner, study)
+    module, history = model.module, []
+    if learner.fine_tune_epochs:
+        from qcnet.learn.fine_tuning import fine_tune
+
+        module, history = fine_tune(module, learner, data)
+    embeddings = study.table(Embeddings(module, study.patch_px))[rows]
+    head = Head.fit(embeddings, targets, tie, none)
+    if history:  # the network has seen these labels, so a ranking fitted to them would be too sure
+        head = replace(head, ranking=model.head.ranking)
+    model = ScorerModel(module, head, data.card(len(rows)))
+    model.history = tuple(history)
+    return model
