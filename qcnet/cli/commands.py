@@ -23,6 +23,16 @@ COMMANDS = {
         "qcnet.runs.settings:DemoSettings",
         takes_inputs=False,
     ),
+    "check": Command(
+        "Check that each slide and candidate can be read, and that they line up.",
+        "qcnet.runs.predict_settings:CheckSettings",
+        work="qcnet.runs.check:command",
+        takes_out=False,
+    ),
+    "predict": Command(
+        "Choose a candidate for each patch, and write heatmaps, merged nuclei and a report.",
+        "qcnet.runs.predict_settings:PredictSettings",
+    ),
     "train": Command(
         "Fit one round to the present labels, warm-started from the last.",
         "qcnet.runs.settings:LearningSettings",

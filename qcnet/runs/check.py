@@ -1,0 +1,107 @@
+"""`qcnet check`: can each slide and its files be read, and do they line up?"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from qcnet.core.errors import SlideError
+from qcnet.core.geometry import DEFAULT_PATCH_PX
+from qcnet.core.parallel import parallel_map
+from qcnet.core.records import VERDICTS, SlideEntry
+from qcnet.runs.finishing import tissue_mm2
+from qcnet.runs.isolation import failure
+from qcnet.runs.predict_settings import CheckSettings
+from qcnet.slides.regions import region_labels
+from qcnet.study.manifest import read_inputs
+from qcnet.study.slide import TiledSlide
+from qcnet.study.study import remembered
+from qcnet.study.vetting import alignment
+
+_FINE, _DOUBT, _FAULT = " ", "?", "!"
+
+
+def check(inputs: list[Path], settings: CheckSettings) -> int:
+    """Print what is found for each slide. Returns 1 if any slide has a fault, else 0."""
+    study = remembered(Path(settings.out)) if settings.out else {}
+    entries = read_inputs(inputs, settings.mpp, settings.gains or study.get("gains"))
+    settings = replace(settings, patch_px=settings.patch_px or study.get("patch_px"))
+    classes = tuple({name: None for entry in entries for name in entry.candidates})
+    examine = partial(_examine, settings, classes)
+    found = parallel_map(examine, entries, "Checking", settings.workers, threads=True)
+    failed = 0
+    for entry, findings in zip(entries, found, strict=True):
+        faulty = any(mark == _FAULT for mark, _ in findings)
+        failed += faulty
+        lines = (f"  {mark} {text}" for mark, text in findings)
+        print(f"{entry.id}: {'failed' if faulty else 'ok'}", *lines, sep="\n", flush=True)
+    print(f"Passed: {len(entries) - failed} of {len(entries)} slides.")
+    return 1 if failed else 0
+
+
+def command(inputs: list[Path], *rest: Any) -> int:
+    """`check` for the command line, which puts any --out before the settings that also hold it."""
+    return check(inputs, rest[-1])
+
+
+def _examine(
+    settings: CheckSettings, classes: tuple[str, ...], entry: SlideEntry
+) -> list[tuple[str, str]]:
+    """Each file is tried alone, so that one run shows all that is wrong."""
+    findings: list[tuple[str, str]] = []
+
+    @contextmanager
+    def noting_faults(subject: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            findings.append((_FAULT, f"{subject}{failure(error, entry)}"))
+
+    with TemporaryDirectory(ignore_cleanup_errors=True) as scratch, noting_faults(""):
+        cache = Path(settings.out or scratch).absolute() / "cache"
+        patch_px = settings.patch_px or DEFAULT_PATCH_PX
+        slide = TiledSlide.of(replace(entry, candidates={}), cache, patch_px)
+        findings.append(_describe(slide))
+        for name in classes:
+            with noting_faults(f"candidate {name}: "):
+                findings += _candidate(entry, name, cache)
+        with noting_faults("regions: "):
+            findings += _labels(slide, classes + VERDICTS, settings.region_field)
+    return findings
+
+
+def _describe(slide: TiledSlide) -> tuple[str, str]:
+    mpp = " × ".join(dict.fromkeys(f"{axis:.4g}" for axis in slide.mpp))
+    scan = f"{slide.grid.width:,} × {slide.grid.height:,} px at {mpp} µm/px"
+    if not len(slide):
+        return _DOUBT, f"{scan}, with no tissue"
+    return _FINE, f"{scan}, with {tissue_mm2(slide):.4g} mm² of tissue in {len(slide):,} patches"
+
+
+def _candidate(entry: SlideEntry, name: str, cache: Path) -> Iterator[tuple[str, str]]:
+    if name not in entry.candidates:
+        raise SlideError("has no file. Add it to the manifest.")
+    if verdict := alignment(entry, name, cache):
+        mark = _FINE if verdict.ok else _FAULT
+        yield mark, f"candidate {name} {verdict.message} (score {verdict.score:.2f})"
+
+
+def _labels(
+    slide: TiledSlide, answers: tuple[str, ...], field: str | None
+) -> Iterator[tuple[str, str]]:
+    entry, known = slide.entry, ", ".join(answers)
+    if entry.label and entry.label.casefold() not in map(str.casefold, answers):
+        yield _DOUBT, f"the label '{entry.label}' matches none of: {known}"
+    if entry.regions:
+        reader = slide.sources.open().slide
+        regions = region_labels(entry.regions, reader, slide.grid, answers, field)
+        count = sum(slide.index(x, y) is not None for x, y in regions.labels)
+        yield _FINE if count else _DOUBT, f"regions label {count:,} patches of tissue"
+        if regions.unmatched:
+            names = ", ".join(f"'{name}' ({count})" for name, count in regions.unmatched.items())
+            yield _DOUBT, f"regions named {names} match none of: {known}"

@@ -1,0 +1,50 @@
+"""A cohort's tables and report, made from the records of its slides."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from qcnet.core.progress import say
+from qcnet.formats.table import write_table
+from qcnet.runs.decisions import PROBABILITY, Decisions
+from qcnet.runs.exports import write_patch_table
+from qcnet.runs.matching import Match
+from qcnet.runs.predict_settings import PredictSettings
+from qcnet.runs.report import write_report
+from qcnet.runs.results import FAILED, SlideResults, Summary, folder_name
+
+_FIELDS = (
+    "slide", "status", "patches", "message", "mpp", "tissue_mm2", "nuclei", "labelled",
+    "uncertain", "rejected", "quality",
+)  # fmt: skip
+
+
+def write_cohort(
+    out: Path, matched: Match, settings: PredictSettings, summaries: Sequence[Summary]
+) -> None:
+    """Write `patches.csv`, `report.html` and, last of all, `slides.csv`."""
+    done = [SlideResults(out, each.slide) for each in summaries if each.status != FAILED]
+    scores = [PROBABILITY + name for name in matched.classes]
+    if done:
+        scores = list(Decisions.load(done[0].decisions).scores)
+    slides = ((each.slide, Decisions.load(each.decisions)) for each in done)
+    write_patch_table(out / "patches.csv", scores, slides)
+    write_report(out, matched, settings, summaries)
+    write_table(
+        out / "slides.csv",
+        [*_FIELDS, *(f"share:{name}" for name in matched.classes), "folder"],
+        (_row(summary, matched.classes) for summary in summaries),
+    )
+    listed = {each.folder.name for each in done}
+    if others := {path.parent.name for path in out.glob("*/patches.geojson")} - listed:
+        say(
+            f"{out} also holds an earlier run's outputs for {len(others)} other slides, such as "
+            f"{min(others)}. They are left as they were, and are not in the tables."
+        )
+
+
+def _row(summary: Summary, classes: Sequence[str]) -> list[object]:
+    return [
+        *(getattr(summary, name) for name in _FIELDS),
+        *(summary.chosen[name] / summary.patches if summary.patches else None for name in classes),
+        "" if summary.status == FAILED else folder_name(summary.slide),
+    ]

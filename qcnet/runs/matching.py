@@ -1,0 +1,115 @@
+"""Finding the model that a prediction is to use, and giving it the candidates it knows."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from qcnet.core.errors import QcnetError
+from qcnet.core.geometry import DEFAULT_PATCH_PX
+from qcnet.core.progress import say
+from qcnet.core.records import SlideEntry
+from qcnet.learn import checkpoints
+from qcnet.learn.model import Model
+from qcnet.runs.predict_settings import PredictSettings
+from qcnet.study.manifest import read_inputs
+from qcnet.study.study import remembered
+
+
+@dataclass(frozen=True)
+class Match:
+    """A model, and slides whose candidates are named and ordered as it expects.
+
+    Attributes:
+        checkpoint: The model's file, unless it is the shipped scorer.
+        key: Changes when the model does.
+        home: The study whose round the model is, if its labels speak of these same candidates.
+    """
+
+    model: Model
+    checkpoint: Path | None
+    key: str
+    home: Path | None
+    entries: list[SlideEntry]
+    classes: tuple[str, ...]
+    patch_px: int
+
+
+def match(inputs: Sequence[Path], out: Path, settings: PredictSettings) -> Match:
+    """Settle the model, patch size and candidates. No slide is opened."""
+    checkpoint = _checkpoint(out, settings)
+    model = checkpoints.load(checkpoint)
+    card, study = model.card, remembered(out)
+    patch_px = settings.patch_px or card.patch_px or study.get("patch_px") or DEFAULT_PATCH_PX
+    gains = settings.gains or card.gains or study.get("gains")
+    entries = read_inputs(inputs, settings.mpp, gains)
+    found = dict(max((entry.candidates for entry in entries), key=len))
+    found |= {name: source for entry in entries for name, source in entry.candidates.items()}
+    built_in = not any(isinstance(source, Path) for source in found.values())
+    if settings.gains and not built_in:
+        say("The manifest names its candidates, so --gains is not used.")
+
+    names = {name: name for name in found}
+    home = _home(checkpoint)
+    if not model.any_candidates:
+        names = _names(model, list(found), built_in, bool(settings.gains), checkpoint)
+    if built_in != bool(card.gains):
+        home = None
+    entries = [_renamed(entry, names) for entry in entries]
+    return Match(model, checkpoint, _key(checkpoint), home, entries, tuple(names), patch_px)
+
+
+def _checkpoint(out: Path, settings: PredictSettings) -> Path | None:
+    if settings.checkpoint is not None:
+        return checkpoints.resolve(Path(settings.checkpoint).absolute())
+    return next(reversed(checkpoints.round_checkpoints(out)), None)
+
+
+def _home(checkpoint: Path | None) -> Path | None:
+    if checkpoint is None or len(checkpoint.parents) < 2:
+        return None
+    study = checkpoint.parents[1]
+    return study if checkpoint in checkpoints.round_checkpoints(study) else None
+
+
+def _key(checkpoint: Path | None) -> str:
+    with (checkpoint or checkpoints.shipped_scorer()).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _renamed(entry: SlideEntry, names: dict[str, str]) -> SlideEntry:
+    own = entry.candidates
+    return replace(entry, candidates={new: own[old] for new, old in names.items() if old in own})
+
+
+def _names(
+    model: Model, found: list[str], built_in: bool, asked: bool, checkpoint: Path | None
+) -> dict[str, str]:
+    """For each of the model's classes, the candidate that stands for it.
+
+    Args:
+        built_in: The candidates are the built-in segmenter's.
+        asked: Its gains were given outright.
+    """
+    classes, gains = model.card.classes, model.card.gains
+    if set(classes) <= set(found) and (gains or asked or not built_in):
+        if spare := [name for name in found if name not in classes]:
+            say(f"Left out, as the model does not know them: {', '.join(spare)}.")
+        return {name: name for name in classes}
+    if built_in and asked and not gains and len(found) == len(classes):
+        names = dict(zip(classes, found, strict=True))
+        say(f"Taking {', '.join(f'{gain} for {name}' for name, gain in names.items())}.")
+        return names
+    columns = ", ".join(f"candidate:{name}" for name in classes)
+    if gains and built_in:
+        remedy = "Leave out --gains"
+    elif gains:
+        remedy = f"Give slides without candidates, or a manifest with the columns {columns}"
+    else:
+        remedy = f"Give a manifest with the columns {columns}, or slides and {len(classes)} --gains"
+    given = f"the candidates are {', '.join(found)}"
+    if built_in and not asked:
+        given = "those were files, and none are given"
+    raise QcnetError(f"{checkpoint} chooses among {', '.join(classes)}, but {given}. {remedy}.")
