@@ -24,6 +24,8 @@ class Card:
         mask: The candidate in the network's fourth channel, or "all".
         round: The round that produced it, counted from 0.
         labels: How many labels it was fitted on.
+        tiles: Its classes are kinds of tissue, not candidates.
+        feature_mpp: The µm/px of its spectral and its texture features, if it uses those.
     """
 
     kind: str
@@ -33,6 +35,8 @@ class Card:
     mask: str | None = None
     round: int | None = None
     labels: int = 0
+    tiles: bool = False
+    feature_mpp: tuple[float, ...] = ()
     qcnet_version: str = field(default_factory=lambda: version("qcnet"))
 
     def stored(self) -> dict[str, Any]:

@@ -59,8 +59,9 @@ def current_labels(study: Study, given: Codes, store: LabelStore) -> Codes:
         if (row := study.row(patch)) is None:
             continue
         if answer.label not in known:
+            kind = "classes" if study.tiles else "candidates"
             raise QcnetError(
-                f"{store.path} has labels for '{answer.label}', which is not among the candidates "
+                f"{store.path} has labels for '{answer.label}', which is not among the {kind} "
                 f"({', '.join(study.classes)}). Add it back, or use another --out."
             )
         codes[row] = known[answer.label]

@@ -46,6 +46,11 @@ def read_inputs(
     return [replace(entry, default_mpp=mpp) for entry in entries]
 
 
+def has_imports(entries: Iterable[SlideEntry]) -> bool:
+    """Whether any slide has a candidate from a file."""
+    return any(isinstance(each, Path) for entry in entries for each in entry.candidates.values())
+
+
 def _read_input(path: Path) -> list[SlideEntry]:
     if path.is_dir():
         slides = [

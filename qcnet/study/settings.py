@@ -6,6 +6,7 @@ from qcnet.core.errors import require
 from qcnet.study.manifest import MPP_RANGE
 
 PATCH_PX_RANGE = (32, 8192)
+MAX_CLASSES = 64
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,6 +19,8 @@ class StudySettings:
         mpp: Microns per pixel of slides that record none.
         gains: Gains of the built-in segmenter, which runs when there are no candidate columns.
             By default the checkpoint's or the study's, else 0.7 and 1.0.
+        classes: Classify every tile as one of these, such as [viable, necrotic, background],
+            instead of choosing between candidates. By default the checkpoint's or the study's.
         region_field: Where Aperio XML regions keep their label, if it cannot be found unaided.
         workers: Processes for preparing and loading patches; 0 for none. By default, to suit
             the machine.
@@ -27,6 +30,7 @@ class StudySettings:
     patch_px: int | None = None
     mpp: float | None = None
     gains: list[float] | None = None
+    classes: list[str] | None = None
     region_field: str | None = None
     workers: int | None = None
     seed: int = 0
@@ -43,5 +47,13 @@ class StudySettings:
             all(0 < gain <= 3 for gain in gains) and len(set(gains)) == len(gains),
             f"gains are {gains}. Give different numbers above 0 and up to 3, such as 0.7 1.0.",
         )
+        if classes := self.classes:
+            names = {name.casefold() for name in classes if name and name == name.strip()}
+            require(
+                2 <= len(names) == len(classes) <= MAX_CLASSES,
+                f"classes are {classes}. Give 2 to {MAX_CLASSES} different names, such as "
+                "[viable, necrotic, background].",
+            )
+            require(not gains, "Tiles with classes are not segmented. Leave out gains or classes.")
         require(self.workers is None or self.workers >= 0, "workers cannot be negative.")
         require(0 <= self.seed < 2**31, "seed must be from 0 to 2147483647.")

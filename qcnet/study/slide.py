@@ -128,18 +128,16 @@ class TiledSlide:
 
     @classmethod
     def of(cls, entry: SlideEntry, cache: Path, patch_px: int) -> TiledSlide:
-        """Open the slide and its candidates, and find the tissue unless that is cached."""
+        """Open the slide and its candidates, and find the tissue unless that is cached.
+
+        A slide without candidates is to be classified, so its whole scanned area counts as tissue.
+        """
         sources = Sources.of(entry, cache)
         opened = sources.open()
         slide = opened.slide
         opened.candidates  # noqa: B018 (a bad candidate fails the slide now, not mid-run)
         grid = Grid.at_scale(slide.size, slide.mpp, patch_px)
-        key = digest(CACHE_VERSION, fingerprint(entry.path), slide.mpp, grid)
-        path = cache / "tissue" / f"{key}.npy"
-        if not path.exists():
-            with atomic(path) as draft:
-                np.save(draft, tissue_shares(slide, grid))
-        shares = np.load(path)
+        shares = _tissue(slide, grid, cache) if entry.candidates else _scanned(slide, grid)
         rows, columns = np.nonzero(shares > MIN_TISSUE)
         order = np.lexsort((columns, rows, columns // _BLOCK, rows // _BLOCK))
         rows, columns = rows[order], columns[order]
@@ -173,3 +171,23 @@ class TiledSlide:
         columns, rows = (self.corners // (self.grid.patch_width, self.grid.patch_height)).T
         indices[rows, columns] = np.arange(len(self))
         return indices
+
+
+def _tissue(slide: Slide, grid: Grid, cache: Path) -> NDArray[np.float32]:
+    key = digest(CACHE_VERSION, fingerprint(slide.path), slide.mpp, grid)
+    path = cache / "tissue" / f"{key}.npy"
+    if not path.exists():
+        with atomic(path) as draft:
+            np.save(draft, tissue_shares(slide, grid))
+    return np.load(path)
+
+
+def _scanned(slide: Slide, grid: Grid) -> NDArray[np.float32]:
+    """One for each patch that touches the scanned area, and zero for the rest."""
+    left, top, right, bottom = slide.bounds.corners
+    width, height = grid.patch_width, grid.patch_height
+    shares = np.zeros(grid.shape, np.float32)
+    shares[
+        max(top, 0) // height : -(-bottom // height), max(left, 0) // width : -(-right // width)
+    ] = 1
+    return shares

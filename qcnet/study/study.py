@@ -19,7 +19,7 @@ from qcnet.core.progress import say
 from qcnet.core.records import VERDICTS, Patches, PatchId, SlideEntry
 from qcnet.study.cache import Extractor, PatchTable, Rows
 from qcnet.study.labels import LabelStore
-from qcnet.study.manifest import read_inputs
+from qcnet.study.manifest import has_imports, read_inputs
 from qcnet.study.settings import StudySettings
 from qcnet.study.slide import TiledSlide
 
@@ -31,6 +31,8 @@ class Study:
 
     Attributes:
         classes: The candidates' names, in the order of every mask and probability.
+        tiles: The classes are kinds of tissue instead. There are no candidates, and every patch
+            of the scanned area is in the study.
         gains: The built-in segmenter's gains, if it supplies the candidates.
         slide_of: For each row, its slide's position in `slides`.
         failures: A message for the id of each slide that failed.
@@ -47,14 +49,23 @@ class Study:
         self.patch_px: int = (
             settings.patch_px or remembered(self.folder).get("patch_px") or DEFAULT_PATCH_PX
         )
+        named = settings.classes
+        if named is None and not settings.gains:
+            named = remembered(self.folder).get("classes")
+        self.tiles = bool(named)
+        if self.tiles:
+            if has_imports(entries):
+                say("The candidate columns are not used, since tiles are being classified.")
+            entries = [replace(each, candidates={}) for each in entries]
         sources = {name: source for each in entries for name, source in each.candidates.items()}
-        self.classes = tuple(dict(max((each.candidates for each in entries), key=len)) | sources)
+        candidates = tuple(dict(max((each.candidates for each in entries), key=len)) | sources)
+        self.classes = tuple(named or candidates)
         self.gains = tuple(each for each in sources.values() if not isinstance(each, Path))
         self.failures: dict[str, str] = {}
         self.folder.mkdir(parents=True, exist_ok=True)
         self.labels = LabelStore(self.folder / "labels.sqlite")
 
-        tile = partial(_tile, self.classes, self.folder / "cache", self.patch_px)
+        tile = partial(_tile, candidates, self.folder / "cache", self.patch_px)
         self.slides: list[TiledSlide] = []
         found = parallel_map(tile, entries, "Finding tissue", settings.workers, threads=True)
         for entry, slide in zip(entries, found, strict=True):
@@ -78,7 +89,7 @@ class Study:
     ) -> Study:
         """Open manifests, slides or folders of slides for learning, which needs some tissue.
 
-        The study remembers its `patch_px` and `gains`, so they need be given only once.
+        The study remembers its `patch_px`, `gains` and `classes`, so they need be given only once.
         """
         settings = settings or StudySettings()
         gains = settings.gains or remembered(Path(folder)).get("gains")
@@ -91,8 +102,9 @@ class Study:
         return study
 
     def remember(self) -> None:
-        """Make this patch size and these gains the folder's defaults."""
-        defaults = {"patch_px": self.patch_px, "gains": self.gains}
+        """Make this patch size and these gains or classes the folder's defaults."""
+        classes = self.classes if self.tiles else ()
+        defaults = {"patch_px": self.patch_px, "gains": self.gains, "classes": classes}
         write_text(self.folder / "study.json", json.dumps(defaults))
 
     def __len__(self) -> int:
@@ -141,6 +153,11 @@ class Study:
 
     def table(self, extractor: Extractor) -> PatchTable:
         """An extractor's value for every row, computed on first need."""
+        require(
+            not (self.tiles and getattr(extractor, "reads_masks", True)),
+            f"{self.folder} classifies tiles, so it has no candidates to compute {extractor.name} "
+            "from. Pass --learner TileForest or --config tissue; to simulate, use qcnet sampling.",
+        )
         key = digest(extractor.name, [extractor.key(slide.sources) for slide in self.slides])
         if key not in self._tables:
             self._tables[key] = PatchTable(self.slides, extractor, self.fail, self.settings.workers)
@@ -148,12 +165,12 @@ class Study:
 
     @property
     def answers(self) -> tuple[str, ...]:
-        """Everything that a label may say: the classes, then the verdicts."""
-        return self.classes + VERDICTS
+        """Everything that a label may say: the classes, then any verdicts on candidates."""
+        return self.classes if self.tiles else self.classes + VERDICTS
 
 
 def remembered(folder: Path) -> dict[str, Any]:
-    """The `patch_px` and `gains` that a study was last opened with, if it exists."""
+    """The `patch_px`, `gains` and `classes` that a study was last opened with, if it exists."""
     path = folder / "study.json"
     try:
         return json.loads(path.read_text(encoding="utf-8")) if path.exists() else {}
