@@ -1,13 +1,11 @@
 """Opening another tool's segmentation as a candidate."""
 
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from filelock import FileLock
-
 from qcnet.core.errors import SlideError
-from qcnet.core.files import atomic, digest, fingerprint
+from qcnet.core.files import digest, fingerprint
+from qcnet.core.once import once
 from qcnet.formats import labelimage
 from qcnet.slides.candidate import Imported
 from qcnet.slides.masks import MaskCandidate, placement
@@ -30,22 +28,11 @@ def open_import(path: Path, slide: Slide, cache: Path) -> Imported:
     if path.is_dir() or path.suffix.lower() not in labelimage.SUFFIXES:
         source = source_for(path, slide)
         key = digest(_VERSION, path.resolve(), fingerprint(path), source.slide, slide.mpp)
-        index = _once(cache / f"{key}.sqlite", partial(import_nuclei, source, min(slide.mpp)))
+        index = once(cache / f"{key}.sqlite", partial(import_nuclei, source, min(slide.mpp)))
         return PolygonCandidate(PolygonIndex(index))
     image = labelimage.LabelImage(path)
     frame, scale = placement(image, slide)
     if not image.random_access:
         key = digest(_VERSION, path.resolve(), fingerprint(path))
-        image = labelimage.LabelImage(_once(cache / f"{key}.tif", image.write_tiled))
+        image = labelimage.LabelImage(once(cache / f"{key}.tif", image.write_tiled))
     return MaskCandidate(image, frame, scale)
-
-
-def _once(target: Path, write: Callable[[Path], None]) -> Path:
-    """Write a file unless it exists. Other processes that need it wait for the first."""
-    if not target.exists():
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(target.with_suffix(".lock")):
-            if not target.exists():
-                with atomic(target) as draft:
-                    write(draft)
-    return target
