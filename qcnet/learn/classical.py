@@ -4,23 +4,26 @@ from __future__ import annotations
 
 import zipfile
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.ensemble import RandomForestClassifier
 
 from qcnet.core.card import Card, unreadable
 from qcnet.core.files import atomic
+from qcnet.core.geometry import DEFAULT_PATCH_PX
 from qcnet.core.parallel import worker_count
 from qcnet.core.records import Patches
-from qcnet.imaging.features import patch_features
+from qcnet.imaging.features import FEATURE_NAMES, patch_features
+from qcnet.imaging.tile_features import TILE_FEATURE_NAMES
+from qcnet.learn.forest import RandomForest
 from qcnet.learn.learners import Forest, Learner
 from qcnet.learn.model import Model
 from qcnet.study.cache import Encoder, Values
 from qcnet.study.slide import Sources
+from qcnet.study.tiles import TileFeatures
 
 if TYPE_CHECKING:
     from qcnet.learn.datamodule import ActiveLearningDataModule
@@ -31,7 +34,6 @@ L = TypeVar("L", bound=Learner)
 _TRUSTED_TYPES = [
     "sklearn.calibration._CalibratedClassifier",
     "sklearn.calibration._SigmoidCalibration",
-    "sklearn.tree._tree.Tree",
 ]
 
 
@@ -59,7 +61,8 @@ class ClassicalModel(Model):
 
     def __init__(self, estimator: Any, card: Card):
         self.estimator, self.card = estimator, card
-        self.encoder = Features()
+        patch_px = card.patch_px or DEFAULT_PATCH_PX
+        self.encoder = TileFeatures(patch_px, *card.feature_mpp) if card.feature_mpp else Features()
 
     def probabilities(self, values: Values) -> NDArray[np.float32]:
         # A class that no label has named yet has no column in the estimator.
@@ -70,8 +73,12 @@ class ClassicalModel(Model):
     def save(self, path: Path) -> None:
         import skops.io  # slow, as it imports every estimator
 
+        stored = {"qcnet": self.card.stored()}
+        if isinstance(self.estimator, RandomForest):
+            stored["forest"] = self.estimator.arrays()
+        else:
+            stored["estimator"] = self.estimator
         with atomic(path) as draft:
-            stored = {"qcnet": self.card.stored(), "estimator": self.estimator}
             skops.io.dump(stored, draft, compression=zipfile.ZIP_DEFLATED, compresslevel=1)
 
     @classmethod
@@ -83,7 +90,13 @@ class ClassicalModel(Model):
         except Exception as error:  # a damaged file fails in any way at all
             raise unreadable(path) from error
         card = Card.of(stored, path)
-        return cls(stored["estimator"], card)
+        if "estimator" in stored:
+            return cls(stored["estimator"], card)
+        names = TILE_FEATURE_NAMES if card.feature_mpp else FEATURE_NAMES
+        try:
+            return cls(RandomForest.of(stored["forest"], len(names), len(card.classes)), card)
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            raise unreadable(path) from error
 
 
 @dataclass(frozen=True)
@@ -104,18 +117,22 @@ class Examples:
 
 
 def fit_on_features(
-    learner: L, data: ActiveLearningDataModule, fit: Callable[[L, Examples], Any]
+    learner: L,
+    data: ActiveLearningDataModule,
+    fit: Callable[[L, Examples], Any],
+    feature_mpp: tuple[float, ...] = (),
 ) -> ClassicalModel:
-    """Run a scikit-learn learner on the round's labels."""
+    """Run a scikit-learn learner on the round's labels. `feature_mpp` is for the card."""
     rows, targets = data.training_set()
     workers = worker_count(data.study.settings.workers)
     features = data.table[rows]
     examples = Examples(features, targets, data.patients[rows], data.round_seed, workers)
-    return ClassicalModel(fit(learner, examples), data.card(len(rows)))
+    card = replace(data.card(len(rows)), tiles=data.study.tiles, feature_mpp=feature_mpp)
+    return ClassicalModel(fit(learner, examples), card)
 
 
-def fit_forest(learner: Forest, examples: Examples) -> RandomForestClassifier:
-    """Grow the forest. On few examples, threads would only wait for one another."""
-    jobs = examples.workers if len(examples.targets) > 1000 else 1
-    forest = RandomForestClassifier(learner.trees, random_state=examples.seed, n_jobs=jobs)
-    return forest.fit(examples.features, examples.targets)
+def fit_forest(learner: Forest, examples: Examples) -> RandomForest:
+    """Grow the forest."""
+    return RandomForest.grow(
+        examples.features, examples.targets, learner.trees, examples.seed, examples.workers
+    )

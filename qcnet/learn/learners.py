@@ -188,3 +188,41 @@ class Forest(_OnFeatures):
         from qcnet.learn.classical import fit_forest, fit_on_features
 
         return fit_on_features(self, data, fit_forest)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TileForest(Forest):
+    """A random forest on the colour and texture of tiles, after Homeyer et al. (2011).
+
+    Args:
+        trees: How many to grow.
+        spectral_mpp: Microns per pixel of the colour statistics; 8 is the paper's 12.5×.
+        texture_mpp: Microns per pixel of the local binary patterns; 2 is the paper's 50×.
+    """
+
+    name: ClassVar[str] = "tile_forest"
+
+    trees: int = 100
+    spectral_mpp: float = 8.0
+    texture_mpp: float = 2.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(
+            0.1 <= self.texture_mpp <= self.spectral_mpp <= 1000,
+            "texture_mpp and spectral_mpp must be from 0.1 to 1000, texture_mpp being the finer.",
+        )
+
+    @property
+    def quick(self) -> bool:
+        return True
+
+    def encoder(self, study: "Study") -> "Encoder":
+        from qcnet.study.tiles import TileFeatures
+
+        return TileFeatures(study.patch_px, self.spectral_mpp, self.texture_mpp)
+
+    def fit(self, data: "ActiveLearningDataModule") -> "Model":
+        from qcnet.learn.classical import fit_forest, fit_on_features
+
+        return fit_on_features(self, data, fit_forest, (self.spectral_mpp, self.texture_mpp))
