@@ -4,6 +4,8 @@ They are read afresh each time rather than copied into the label store, so editi
 or a region file changes them.
 """
 
+from pathlib import Path
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -11,6 +13,7 @@ from qcnet.core.errors import QcnetError, SlideError
 from qcnet.core.progress import say
 from qcnet.slides.regions import region_labels
 from qcnet.study.labels import LabelStore
+from qcnet.study.slide import TiledSlide
 from qcnet.study.study import Study
 
 UNLABELLED = -1
@@ -35,19 +38,25 @@ def given_labels(study: Study) -> Codes:
         if entry.regions is None:
             continue
         try:
-            reader, field = slide.sources.open().slide, study.settings.region_field
-            regions = region_labels(entry.regions, reader, slide.grid, study.answers, field)
+            drawn = drawn_labels(study, slide, entry.regions)
         except SlideError as error:
             study.fail(slide.id, str(error))
             continue
-        if regions.unmatched:
-            names = ", ".join(f"'{name}' ({count})" for name, count in regions.unmatched.items())
-            say(
-                f"{entry.regions}: regions named {names} match none of: {', '.join(study.answers)}."
-            )
-        for (x, y), label in regions.labels.items():
-            if (index := slide.index(x, y)) is not None:
-                codes[rows[index]] = known[label.casefold()]
+        codes[rows] = np.where(drawn == UNLABELLED, codes[rows], drawn)
+    return codes
+
+
+def drawn_labels(study: Study, slide: TiledSlide, path: Path) -> Codes:
+    """The labels that a file of regions gives to one slide's patches."""
+    reader, field = slide.sources.open().slide, study.settings.region_field
+    regions = region_labels(path, reader, slide.grid, study.answers, field)
+    if regions.unmatched:
+        names = ", ".join(f"'{name}' ({count})" for name, count in regions.unmatched.items())
+        say(f"{path}: regions named {names} match none of: {', '.join(study.answers)}.")
+    codes = np.full(len(slide), UNLABELLED, np.int16)
+    for (x, y), label in regions.labels.items():
+        if (index := slide.index(x, y)) is not None:
+            codes[index] = study.answers.index(label)
     return codes
 
 
