@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -31,16 +32,17 @@ def check(inputs: list[Path], settings: CheckSettings) -> int:
     study = remembered(Path(settings.out)) if settings.out else {}
     entries = read_inputs(inputs, settings.mpp, settings.gains or study.get("gains"))
     settings = replace(settings, patch_px=settings.patch_px or study.get("patch_px"))
-    classes = tuple({name: None for entry in entries for name in entry.candidates})
-    examine = partial(_examine, settings, classes)
+    candidates = tuple({name: None for entry in entries for name in entry.candidates})
+    answers = tuple(settings.classes or study.get("classes") or candidates + VERDICTS)
+    examine = partial(_examine, settings, candidates, answers)
     found = parallel_map(examine, entries, "Checking", settings.workers, threads=True)
     failed = 0
     for entry, findings in zip(entries, found, strict=True):
         faulty = any(mark == _FAULT for mark, _ in findings)
         failed += faulty
         lines = (f"  {mark} {text}" for mark, text in findings)
-        print(f"{entry.id}: {'failed' if faulty else 'ok'}", *lines, sep="\n", flush=True)
-    print(f"Passed: {len(entries) - failed} of {len(entries)} slides.")
+        _show("\n".join([f"{entry.id}: {'failed' if faulty else 'ok'}", *lines]))
+    _show(f"Passed: {len(entries) - failed} of {len(entries)} slides.")
     return 1 if failed else 0
 
 
@@ -49,8 +51,17 @@ def command(inputs: list[Path], *rest: Any) -> int:
     return check(inputs, rest[-1])
 
 
+def _show(text: str) -> None:
+    """Print, escaping what the terminal's encoding lacks."""
+    encoding = sys.stdout.encoding or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+
+
 def _examine(
-    settings: CheckSettings, classes: tuple[str, ...], entry: SlideEntry
+    settings: CheckSettings,
+    candidates: tuple[str, ...],
+    answers: tuple[str, ...],
+    entry: SlideEntry,
 ) -> list[tuple[str, str]]:
     """Each file is tried alone, so that one run shows all that is wrong."""
     findings: list[tuple[str, str]] = []
@@ -65,13 +76,14 @@ def _examine(
     with TemporaryDirectory(ignore_cleanup_errors=True) as scratch, noting_faults(""):
         cache = Path(settings.out or scratch).absolute() / "cache"
         patch_px = settings.patch_px or DEFAULT_PATCH_PX
-        slide = TiledSlide.of(replace(entry, candidates={}), cache, patch_px)
+        # The built-in segmenter stands in for the candidates, as it costs nothing until asked.
+        slide = TiledSlide.of(replace(entry, candidates={"": 1.0}), cache, patch_px)
         findings.append(_describe(slide))
-        for name in classes:
+        for name in candidates:
             with noting_faults(f"candidate {name}: "):
                 findings += _candidate(entry, name, cache)
         with noting_faults("regions: "):
-            findings += _labels(slide, classes + VERDICTS, settings.region_field)
+            findings += _labels(slide, answers, settings.region_field)
     return findings
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from qcnet.core.progress import say
 from qcnet.formats.table import write_table
@@ -11,6 +12,8 @@ from qcnet.runs.matching import Match
 from qcnet.runs.predict_settings import PredictSettings
 from qcnet.runs.report import write_report
 from qcnet.runs.results import FAILED, SlideResults, Summary, folder_name
+
+T = TypeVar("T")
 
 _FIELDS = (
     "slide", "status", "patches", "message", "mpp", "tissue_mm2", "nuclei", "labelled",
@@ -26,13 +29,13 @@ def write_cohort(
     scores = [PROBABILITY + name for name in matched.classes]
     if done:
         scores = list(Decisions.load(done[0].decisions).scores)
-    slides = ((each.slide, Decisions.load(each.decisions)) for each in done)
+    slides = ((_legible(each.slide), Decisions.load(each.decisions)) for each in done)
     write_patch_table(out / "patches.csv", scores, slides)
     write_report(out, matched, settings, summaries)
     write_table(
         out / "slides.csv",
         [*_FIELDS, *(f"share:{name}" for name in matched.classes), "folder"],
-        (_row(summary, matched.classes) for summary in summaries),
+        (map(_legible, _row(summary, matched.classes)) for summary in summaries),
     )
     listed = {each.folder.name for each in done}
     if others := {path.parent.name for path in out.glob("*/patches.geojson")} - listed:
@@ -40,6 +43,11 @@ def write_cohort(
             f"{out} also holds an earlier run's outputs for {len(others)} other slides, such as "
             f"{min(others)}. They are left as they were, and are not in the tables."
         )
+
+
+def _legible(cell: T) -> T | str:
+    """A file's name may hold bytes that are not text."""
+    return cell.encode(errors="replace").decode() if isinstance(cell, str) else cell
 
 
 def _row(summary: Summary, classes: Sequence[str]) -> list[object]:

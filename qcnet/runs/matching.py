@@ -13,6 +13,7 @@ from qcnet.core.progress import say
 from qcnet.core.records import SlideEntry
 from qcnet.learn import checkpoints
 from qcnet.learn.model import Model
+from qcnet.learn.skops_import import import_skops
 from qcnet.runs.predict_settings import PredictSettings
 from qcnet.study.manifest import read_inputs
 from qcnet.study.study import remembered
@@ -40,6 +41,8 @@ class Match:
 def match(inputs: Sequence[Path], out: Path, settings: PredictSettings) -> Match:
     """Settle the model, patch size and candidates. No slide is opened."""
     checkpoint = _checkpoint(out, settings)
+    if checkpoint and checkpoint.suffix == ".skops":
+        import_skops()
     model = checkpoints.load(checkpoint)
     card, study = model.card, remembered(out)
     patch_px = settings.patch_px or card.patch_px or study.get("patch_px") or DEFAULT_PATCH_PX

@@ -26,7 +26,7 @@ from qcnet.runs.predict_settings import PredictSettings
 from qcnet.runs.results import COHORT_FILES, FAILED, SLIDE_FILES, SlideResults, Summary, remove
 from qcnet.study.slide import Sources, TiledSlide
 from qcnet.study.study import Study
-from qcnet.study.vetting import refuse_misaligned
+from qcnet.study.vetting import import_ahead, refuse_misaligned
 
 # Enough at a time to keep every core busy, whether the slides are huge or single patches.
 _GROUP_SLIDES = 128
@@ -102,6 +102,7 @@ class _Prediction:
     def _predict(self, entries: Sequence[SlideEntry]) -> None:
         if not (entries := self._pending(entries)):
             return
+        import_ahead(entries, self._out / "cache", self._settings.workers)
         study = Study(entries, self._out, self._settings)
         judge = Judge(self._match.model.fitted_to(study), study.classes, self._match.key)
         labels = self._overrides.codes(study)

@@ -26,7 +26,7 @@ from qcnet.imaging.overlay import colour, outlined
 from qcnet.runs.finishing import EXAMPLES
 from qcnet.runs.matching import Match
 from qcnet.runs.predict_settings import PredictSettings
-from qcnet.runs.results import FAILED, SlideResults, Summary, folder_name
+from qcnet.runs.results import FAILED, SlideResults, Summary
 from qcnet.study.slide import Sources
 
 MOST_ROWS = 1000
@@ -77,13 +77,14 @@ def write_report(
         totals=_totals(summaries),
         shares=_shares(classes, summaries),
         audit=audit.sentences() if audit else [],
+        audited_elsewhere=matched.home if matched.home != out else None,
         listed=len(listed),
         rows=(_row(out, classes, each) for each in listed),
         worst=list(_examples(out, matched, entries, summaries, "worst")),
         least_certain=list(_examples(out, matched, entries, summaries, "least_certain")),
     )
     with atomic(out / "report.html") as draft:
-        page.dump(str(draft), encoding="utf-8")
+        page.dump(str(draft), encoding="utf-8", errors="replace")
 
 
 def _totals(summaries: Sequence[Summary]) -> dict[str, float | None]:
@@ -113,7 +114,6 @@ def _row(out: Path, classes: Sequence[str], summary: Summary) -> dict[str, Any]:
     thumbnail = SlideResults(out, summary.slide).thumbnail
     return {
         "summary": summary,
-        "folder": folder_name(summary.slide),
         "shares": _shares(classes, [summary]),
         "thumbnail": None if summary.status == FAILED else _address(thumbnail.read_bytes()),
     }

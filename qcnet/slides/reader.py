@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 import openslide
 from numpy.typing import NDArray
@@ -204,6 +205,8 @@ def _open(path: Path) -> openslide.OpenSlide | _PlainImage:
 
 
 def _on_white(rgba: Image.Image) -> NDArray[np.uint8]:
-    if rgba.getchannel("A").getextrema()[0] != 255:
-        rgba = Image.alpha_composite(Image.new("RGBA", rgba.size, "white"), rgba)
-    return np.array(rgba.convert("RGB"))
+    pixels = np.asarray(rgba)
+    # Whole pixels compare far faster than one channel does, and alpha is their top byte.
+    if pixels.view("<u4").min() < 0xFF000000:
+        pixels = np.asarray(Image.alpha_composite(Image.new("RGBA", rgba.size, "white"), rgba))
+    return np.asarray(cv2.cvtColor(pixels, cv2.COLOR_RGBA2RGB), np.uint8)

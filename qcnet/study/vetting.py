@@ -1,7 +1,10 @@
-"""Keeping out slides whose imported candidates do not line up with the tissue."""
+"""Admitting imported candidates: reading them in, and refusing those that do not line up."""
 
 import json
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 
 from qcnet.core.errors import SlideError
@@ -9,16 +12,17 @@ from qcnet.core.files import write_text
 from qcnet.core.parallel import parallel_map
 from qcnet.core.records import SlideEntry
 from qcnet.slides.alignment import Alignment, check_alignment
-from qcnet.study.slide import Sources, TiledSlide
+from qcnet.study.slide import OpenSources, Sources, TiledSlide
 from qcnet.study.study import Study
+
+_BYTES_WORTH_PROCESSES = 100 << 20
 
 
 def alignment(entry: SlideEntry, name: str, cache: Path) -> Alignment | None:
     """The verdict on one of a slide's candidates, or None for the built-in segmenter's."""
-    source = entry.candidates[name]
-    if not isinstance(source, Path):
+    if not isinstance(entry.candidates[name], Path):
         return None
-    alone = Sources.of(replace(entry, candidates={name: source}), cache)
+    alone = Sources.of(_alone(entry, name), cache)
     path = cache / "alignment" / f"{alone.key}.json"
     if not path.exists():
         opened = alone.open()
@@ -36,6 +40,28 @@ def refuse_misaligned(study: Study) -> None:
     for slide, problem in zip(study.slides, problems, strict=True):
         if problem:
             study.fail(slide.id, problem)
+
+
+def import_ahead(entries: Sequence[SlideEntry], cache: Path, workers: int | None) -> None:
+    """Import large files on every core. A study would use threads, which take turns at parsing."""
+    files = {
+        (index, name): source.stat().st_size
+        for index, entry in enumerate(entries)
+        for name, source in entry.candidates.items()
+        if isinstance(source, Path) and source.is_file()
+    }
+    if sum(files.values()) - max(files.values(), default=0) > _BYTES_WORTH_PROCESSES:
+        alone = [_alone(entries[index], name) for index, name in files]
+        list(parallel_map(partial(_import, cache), alone, "Importing", workers))
+
+
+def _import(cache: Path, entry: SlideEntry) -> None:
+    with suppress(SlideError):  # the study will meet it again, and report it
+        OpenSources(entry, cache).candidates  # noqa: B018
+
+
+def _alone(entry: SlideEntry, name: str) -> SlideEntry:
+    return replace(entry, candidates={name: entry.candidates[name]})
 
 
 def _problem(slide: TiledSlide) -> str | None:
