@@ -15,6 +15,7 @@ import numpy as np
 from scipy.stats import spearmanr
 
 from benchmarks.timing import machine
+from qcnet.active.oracles import TIE_MARGIN
 from qcnet.core.files import shipped
 from qcnet.core.progress import track
 from qcnet.core.records import PATCH_SIDE, Patches
@@ -25,7 +26,6 @@ from qcnet.nn.scorer import Scorer
 from qcnet.study.settings import StudySettings
 from qcnet.study.study import Study
 
-TIE_DICE = 0.02
 SEVERITIES = (0.2, 0.5, 0.8)
 
 
@@ -57,7 +57,7 @@ def interval(values: np.ndarray, slide: np.ndarray) -> str:
 
 def report_two(scorer: Scorer, study: Study) -> None:
     estimated, true = judge(scorer, study)
-    decided = np.ptp(true, axis=1) >= TIE_DICE
+    decided = np.ptp(true, axis=1) >= TIE_MARGIN
     best = true.argmax(1)[decided]
     right = estimated.argmax(1)[decided] == best
     print(f"\nTwo candidates: {decided.sum()} of {len(true)} patches are not ties")
@@ -84,7 +84,9 @@ def report_faults(scorer: Scorer, study: Study) -> None:
         truth, severity = opened.truth.mask(window), SEVERITIES[row % len(SEVERITIES)]
         labels, mpp = instances(truth), opened.slide.mpp[0]
         faulty = {kind: fault(labels, mpp, severity, rng) for kind, fault in FAULTS.items()}
-        faulty = {kind: mask for kind, mask in faulty.items() if dice(mask, truth) <= 1 - TIE_DICE}
+        faulty = {
+            kind: mask for kind, mask in faulty.items() if dice(mask, truth) <= 1 - TIE_MARGIN
+        }
         masks = [resize_mask(mask, (PATCH_SIDE, PATCH_SIDE)) for mask in (truth, *faulty.values())]
         reference, *others = scorer.embed(
             Patches(patches.rgb, np.stack(masks)[None]), study.patch_px

@@ -187,12 +187,9 @@ def _normalised(views: Tensor) -> Tensor:
 
 
 def _local_mean(maps: Tensor) -> Tensor:
-    cells = functional.adaptive_avg_pool2d(maps, -(-maps.shape[-1] // _CONTRAST_CELL_PX))
-    window = [
-        functional.avg_pool2d(functional.pad(each, (2, 2, 2, 2)), 5, 1)
-        for each in (cells, torch.ones_like(cells))
-    ]
-    return functional.interpolate(window[0] / window[1], maps.shape[2:], mode="bilinear")
+    cells = functional.avg_pool2d(maps, _CONTRAST_CELL_PX, ceil_mode=True)
+    around = functional.avg_pool2d(cells, 5, stride=1, padding=2, count_include_pad=False)
+    return functional.interpolate(around, maps.shape[2:], mode="bilinear")
 
 
 def _pooled(maps: Tensor, weights: Tensor) -> Tensor:

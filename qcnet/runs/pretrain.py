@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from qcnet.core.errors import SlideError, require
+from qcnet.core.errors import NoSlidesError, SlideError, require
 from qcnet.core.files import digest, fingerprint, write_text
 from qcnet.core.geometry import DEFAULT_PATCH_PX, REFERENCE_MPP
 from qcnet.core.parallel import parallel_map
@@ -23,7 +23,7 @@ from qcnet.nn.scorer import Scorer, working_side
 from qcnet.runs.pretrain_settings import PretrainSettings
 from qcnet.study.manifest import read_inputs
 from qcnet.study.splits import manifest_split, patient_split, patients
-from qcnet.study.study import NoSlidesError, Study
+from qcnet.study.study import Study
 
 _FOLDS = 5
 _MEASURING_BATCHES = 64
@@ -50,8 +50,10 @@ def pretrain(inputs: list[Path], out: Path, settings: PretrainSettings) -> int:
     start = settings.checkpoint and fingerprint(settings.checkpoint)
     key = digest(study.key, start, replace(settings, workers=None))
     resume_file = study.folder / f"unfinished-{key}.ckpt"
+    # On resuming, workers start fetching before `current_epoch` has caught up with this count.
     fresh = FreshIndices(
-        settings.steps_per_epoch * settings.batch_size, lambda: scorer.current_epoch
+        settings.steps_per_epoch * settings.batch_size,
+        lambda: scorer.trainer.fit_loop.epoch_progress.current.processed,
     )
     history = fit(
         scorer,
@@ -69,8 +71,11 @@ def pretrain(inputs: list[Path], out: Path, settings: PretrainSettings) -> int:
     scorer.save(out / "scorer.ckpt")
     write_text(out / "history.csv", pd.DataFrame(history).to_csv(index=False, lineterminator="\n"))
     resume_file.unlink(missing_ok=True)
-    if errors := [epoch["test_dice_error"] for epoch in history if "test_dice_error" in epoch]:
-        say(f"On held-out patients, estimated Dice was off by {errors[-1]:.3f} on average.")
+    if scored := [epoch for epoch in history if "test_dice_error" in epoch]:
+        say(
+            f"On held-out patients after epoch {scored[-1]['epoch']}, estimated Dice was off by "
+            f"{scored[-1]['test_dice_error']:.3f} on average."
+        )
     say(f"Saved {out / 'scorer.ckpt'}. Pass it to predict as --checkpoint.")
     return int(bool(study.failures))
 

@@ -4,6 +4,7 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 from qcnet.core.errors import QcnetError
 from qcnet.core.files import shipped
@@ -113,3 +114,22 @@ def test_standardising_gives_zero_mean_and_unit_variance(patches):
 def test_the_shipped_file_is_small_and_holds_only_weights():
     assert SHIPPED.stat().st_size < 5e6
     assert "optimizer_states" not in torch.load(SHIPPED, weights_only=True)
+
+
+@pytest.mark.parametrize("patch_px", [1, 32, 70])
+def test_the_smallest_patches_are_accepted(scorer, patches, patch_px):
+    assert np.isfinite(scorer.embed(patches, patch_px)).all()
+
+
+def test_estimates_follow_the_true_dice_in_organs_never_trained_on(scorer, real_data):
+    folder = real_data / "monuseg"
+    estimated, true = [], []
+    for path in sorted((folder / "images").iterdir())[::3]:
+        rgb, truth, *masks = (
+            np.asarray(Image.open(folder / kind / path.name))[:512, :512]
+            for kind in ("images", "truth", "gain0.6", "gain0.9", "gain1.2")
+        )
+        small = np.array([[resize_mask(mask > 0, (256, 256)) for mask in masks]])
+        estimated += list(scorer.embed(Patches(resize(rgb, (256, 256))[None], small), 512)[0, :, 0])
+        true += [dice(mask > 0, truth > 0) for mask in masks]
+    assert np.corrcoef(estimated, true)[0, 1] > 0.85

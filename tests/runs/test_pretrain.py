@@ -58,7 +58,9 @@ def test_a_short_run_learns_to_prefer_the_reference(manifest, tmp_path):
     assert list(tmp_path.glob("logs/pretrain/events.*"))
 
 
-def test_an_interrupted_run_resumes_to_the_same_weights(manifest, tmp_path, monkeypatch):
+def test_an_interrupted_run_resumes_to_the_same_weights_with_any_workers(
+    manifest, tmp_path, monkeypatch
+):
     whole = trained(manifest, tmp_path / "whole")
     epochs = []
 
@@ -71,7 +73,7 @@ def test_an_interrupted_run_resumes_to_the_same_weights(manifest, tmp_path, monk
     with pytest.raises(KeyboardInterrupt):
         pretrain([manifest], tmp_path / "parts", BRIEF)
     assert not (tmp_path / "parts/scorer.ckpt").exists()
-    assert same(trained(manifest, tmp_path / "parts"), whole)
+    assert same(trained(manifest, tmp_path / "parts", replace(BRIEF, workers=1)), whole)
     assert epochs == [0, 1, 2, 2]
 
 
