@@ -60,7 +60,7 @@ class Decisions:
         """Take each patch's label, or its likeliest class if it has none or is a tie."""
         label = np.full(len(corners), NOTHING, np.int16) if label is None else label
         ok = status == Status.OK
-        stated = ok & (label != NOTHING) & (label != (classes + VERDICTS).index(TIE))
+        stated = ok & (label != NOTHING) & (label != len(classes) + VERDICTS.index(TIE))
         likeliest = np.argmax([scores[PROBABILITY + name] for name in classes], axis=0)
         choice = np.where(stated, label, np.where(ok, likeliest, NOTHING)).astype(np.int16)
         source = np.where(stated, LABEL, MODEL).astype(np.uint8)

@@ -20,7 +20,7 @@ from qcnet.runs.results import SlideResults, Summary
 from qcnet.slides.salvage import read_around_damage
 from qcnet.study.slide import TiledSlide
 
-EXAMPLES = 12
+EXAMPLES = 8
 """The report shows this many of the worst patches, and as many of the least certain."""
 
 _THUMBNAIL_PX = 240, 160

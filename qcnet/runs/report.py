@@ -144,12 +144,13 @@ def _examples(
             shown = np.isin(np.arange(len(masks)), patch["likeliest"])
         picture = io.BytesIO()
         drawn = outlined(read.rgb[0], masks & shown[:, None, None])
-        Image.fromarray(drawn).save(picture, "WEBP", quality=90, method=2)
-        yield patch | {"slide": slide, "picture": _address(picture.getvalue())}
+        # Colour at full resolution, or outlines one pixel wide would fade.
+        Image.fromarray(drawn).save(picture, "JPEG", quality=90, subsampling=0)
+        yield patch | {"slide": slide, "picture": _address(picture.getvalue(), "jpeg")}
 
 
-def _address(webp: bytes) -> str:
-    return f"data:image/webp;base64,{base64.b64encode(webp).decode()}"
+def _address(image: bytes, kind: str = "webp") -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(image).decode()}"
 
 
 def _percent(share: float) -> str:

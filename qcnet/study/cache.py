@@ -20,13 +20,14 @@ from numpy.typing import NDArray
 from qcnet.core.errors import SlideError
 from qcnet.core.files import atomic, digest
 from qcnet.core.geometry import Box, Grid
-from qcnet.core.parallel import parallel_map
+from qcnet.core.parallel import parallel_map, worker_count
 from qcnet.core.records import Patches, Status
 from qcnet.study.slide import OpenSources, Sources, TiledSlide
 
 SHARD_PATCHES = 128
 _BATCH_PATCHES = 16
-_PATCHES_WORTH_PROCESSES = 2000
+_PATCHES_WORTH_PROCESSES = 4000
+"""Divided by the workers, since the more threads there are, the longer each waits for Python."""
 _IN_MEMORY_BYTES = 2048
 """Values up to this size are read once and kept. Larger ones, such as pixels, stay on disk."""
 
@@ -131,7 +132,8 @@ class PatchTable:
     ):
         shards = [shard for slide in slides for shard in _shards(slide, extractor)]
         missing = [shard for shard in shards if shard.load() is None]
-        brief = sum(len(shard.corners) for shard in missing) < _PATCHES_WORTH_PROCESSES
+        patches = sum(len(shard.corners) for shard in missing)
+        brief = patches < _PATCHES_WORTH_PROCESSES // min(worker_count(workers), 8)
         threads = extractor.in_threads or brief
         problems = parallel_map(
             _Shard.fill, missing, f"Preparing {extractor.name}", workers, threads

@@ -1,11 +1,13 @@
 """A cohort survives its worst slide, and no stale result passes for a good one."""
 
 import errno
+import json
 import os
 import shutil
 
 import numpy as np
 import pytest
+import shapely
 import tifffile
 from PIL import Image
 
@@ -43,6 +45,23 @@ def test_a_damaged_tile_costs_only_its_patches(lab, file):
     far = {(x, y) for x, y in centres if not tile.grown(120).intersection(Box(x, y, 1, 1))}
     assert far <= found and not any(tile.intersection(Box(x, y, 1, 1)) for x, y in found)
     assert len(found) == int(lab.table("slides.csv")[0]["nuclei"])
+
+
+def test_tissue_that_a_segmenter_never_saw_gets_no_choice(lab):
+    nuclei = shapely.buffer(shapely.points(lab.centres((256, 384))), 5)
+    features = [
+        {"type": "Feature", "geometry": each.__geo_interface__, "properties": {"objectType": kind}}
+        for kind, shapes in {
+            "annotation": [shapely.box(0, 0, 256, 384)],
+            "detection": nuclei,
+        }.items()
+        for each in shapes
+    ]
+    (lab.folder / "left.geojson").write_text(json.dumps(features))
+    assert lab.predict(lab.manifest(lab.slide() | {"candidate:low": "left.geojson"})) == 0
+    row = [("ok", "low")] * 2 + [("unprocessed", "")] * 2
+    assert [(each["status"], each["choice"]) for each in lab.table()] == row * 3
+    assert lab.statuses() == {"a": "partial"} and len(lab.features("nuclei")) == len(nuclei)
 
 
 def test_bad_slides_fail_by_name_and_the_rest_are_finished(lab):

@@ -95,7 +95,7 @@ def test_the_shipped_scorer_rates_each_candidate_and_shades_its_doubts(lab):
     assert lab.run(*command) == 0
     assert set(lab.column("uncertainty").values()) == {"1.0"}
     assert np.greater(Image.open(lab.out / "a/heatmap.png").getpixel((0, 0))[:3], colour(0)).all()
-    assert (lab.out / "report.html").read_text(encoding="utf-8").count("<figure>") == 24
+    assert (lab.out / "report.html").read_text(encoding="utf-8").count("<figure>") == 16
 
     lab.manifest({"slide": "a.tif", "candidate:only": "blank.png"})
     assert lab.run(*command) == 0
