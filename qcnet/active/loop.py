@@ -170,14 +170,16 @@ class _Pool:
 
     @cached_property
     def probabilities(self) -> NDArray[np.float32]:
-        return self._loop.probabilities(self._rows)
-
-    @cached_property
-    def slides(self) -> NDArray[np.int32]:
-        return self._loop.study.slide_of[self._rows]
+        loop, model = self._loop, self._loop.model
+        if model is None or len(loop.study.classes) > 1:
+            return loop.probabilities(self._rows)
+        # With one candidate, the only question is whether it is acceptable.
+        rejection = model.rejection(loop.study.table(model.encoder)[self._rows])
+        assert rejection is not None
+        return np.column_stack([1 - rejection, rejection])
 
     def contrasts(self, positions: NDArray[np.intp]) -> NDArray[np.float32] | None:
         model = self._loop.model
-        if model is None or not model.any_candidates:
+        if model is None or not model.any_candidates or len(self._loop.study.classes) < 2:
             return None
         return model.contrasts(self._loop.study.table(model.encoder)[self._rows[positions]])

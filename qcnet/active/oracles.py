@@ -82,6 +82,6 @@ def label_oracle(study: Study) -> Oracle:
     labels = current_labels(study, given_labels(study), study.labels)
     require(
         (labels != UNLABELLED).any(),
-        "A simulation needs answers to draw on. Give the manifest a truth, label or regions column.",
+        "A simulation needs answers to draw on. Add a truth, label or regions column.",
     )
     return Oracle(labels, labels)

@@ -18,10 +18,6 @@ class Pool(Protocol):
     def probabilities(self) -> NDArray[np.float32]:
         """(N, K), from the latest model; uniform before there is one."""
 
-    @property
-    def slides(self) -> NDArray[np.int32]:
-        """(N,), equal for patches of one slide."""
-
     def contrasts(self, positions: NDArray[np.intp]) -> NDArray[np.float32] | None:
         """`Model.contrasts` for some of the patches."""
 
@@ -68,3 +64,41 @@ class Uncertainty(Strategy):
 
     def select(self, pool: Pool, count: int, rng: np.random.Generator) -> NDArray[np.intp]:
         return highest(uncertainty(pool.probabilities), count, rng)
+
+
+@dataclass(frozen=True)
+class Informative(Strategy):
+    """The batch whose answers would most reduce the model's doubt about the close calls.
+
+    A toss-up between near-identical candidates teaches nothing, and nor does a second question
+    like the first. So patches are picked one by one, each for how much of the doubt left by those
+    before it would go (greedy V-optimal design). A model that cannot say what an answer would
+    teach, as the paper's three cannot, gets `Uncertainty`.
+
+    Args:
+        shortlist: How many of the least certain patches are weighed.
+    """
+
+    name: ClassVar[str] = "informative"
+
+    shortlist: int = 5000
+
+    def select(self, pool: Pool, count: int, rng: np.random.Generator) -> NDArray[np.intp]:
+        doubt = uncertainty(pool.probabilities)
+        shortlist = highest(doubt, min(max(self.shortlist, count), len(pool)), rng)
+        contrasts = pool.contrasts(shortlist)
+        if contrasts is None:
+            return shortlist[:count]
+        # The Fisher information of an answer between the two leading candidates.
+        margins = 1 - doubt[shortlist].astype(np.float64)
+        lessons = contrasts * np.sqrt(1 - margins**2)[:, None] / 2
+        stakes = lessons.T @ lessons
+        remaining = lessons.copy()  # each lesson times the weights' covariance, as that shrinks
+        chosen: list[int] = []
+        for _ in range(count):
+            noise = 1 + np.einsum("nd,nd->n", remaining, lessons)
+            gains = np.einsum("nd,nd->n", remaining @ stakes, remaining) / noise
+            gains[chosen] = -1
+            chosen.append(best := int(gains.argmax()))
+            remaining -= np.outer(lessons @ remaining[best], remaining[best]) / noise[best]
+        return shortlist[chosen]

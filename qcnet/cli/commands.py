@@ -41,4 +41,17 @@ COMMANDS = {
         "Compare learners and strategies against an oracle.",
         "qcnet.runs.settings:SimulateSettings",
     ),
+    "pretrain": Command(
+        "Train a scorer from reference nuclei.",
+        "qcnet.runs.pretrain_settings:PretrainSettings",
+    ),
+    "sampling": Command(
+        "Compare sampling strategies with simulated users, image by image.",
+        "qcnet.runs.sampling_settings:SamplingSettings",
+    ),
+    "label": Command(
+        "Open the labelling page.",
+        "qcnet.web.settings:LabelSettings",
+        work="qcnet.web.label:label",
+    ),
 }

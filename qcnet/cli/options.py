@@ -8,6 +8,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
+import yaml
 from jsonargparse import ArgumentParser
 
 from qcnet.cli.commands import COMMANDS
@@ -39,7 +40,11 @@ def parse(name: str, arguments: Sequence[str]) -> Call:
     parser = ArgumentParser(prog=f"qcnet {name}", description=command.summary, exit_on_error=False)
     if command.takes_inputs:
         parser.add_argument(
-            "inputs", type=str, nargs="*", help="A manifest, slide files or a folder of slides."
+            "inputs",
+            type=str,
+            nargs="*",
+            default=argparse.SUPPRESS,
+            help="A manifest, slide files or a folder of slides.",
         )
     if command.takes_out:
         parser.add_argument("--out", type=str | None, help="The folder to work and write in.")
@@ -70,6 +75,10 @@ def _shipped() -> dict[str, Path]:
 def _config_path(name: str) -> str:
     """A file that exists, else the shipped config called NAME, NAME.yaml or configs/NAME.yaml."""
     if Path(name).is_file():
+        try:  # jsonargparse would not say which file is at fault
+            yaml.compose(Path(name).read_text(encoding="utf-8"), yaml.SafeLoader)
+        except (yaml.YAMLError, UnicodeDecodeError, RecursionError) as error:
+            raise QcnetError(f"{name} is not YAML in UTF-8: {_gist(error)} Correct it.") from error
         return name
     stem = name.removeprefix("configs/").removesuffix(".yaml")
     require(

@@ -155,7 +155,7 @@ class ActiveLearningDataModule(pl.LightningDataModule):
             found = f"only '{classes[named[0]]}'" if len(named) else "no candidate"
             raise TooFewLabelsError(
                 f"The labels in {self.folder} name {found}, and the {self.learner.name} needs "
-                "examples of two. Label more patches, or give the manifest a label or regions column."
+                "examples of two. Label more patches, or add a label or regions column."
             )
         return Labelled(rows[naming], targets[naming])
 

@@ -85,10 +85,10 @@ class CNN(Learner):
         width: Scales the channels of the convolutions.
         mask: The candidate in the fourth channel, by default the last; or "all" for the share of
             candidates that mark each pixel.
-        optimiser: SGD with Nesterov momentum, or AdamW over one cycle.
+        optimiser: SGD with Nesterov momentum, or Muon over one cycle.
         learning_rate: Of the first round.
         warm_rate: Later rounds start from the previous weights, at this share of that rate.
-        head_only: Later rounds keep the convolutions and refit the dense layers, on cached features.
+        head_only: Later rounds refit only the dense layers, on cached features.
         momentum: For SGD.
         batch_size: Crops in each step.
         crops_per_epoch: By default, one crop of each labelled patch.
@@ -101,7 +101,7 @@ class CNN(Learner):
 
     width: float = 1.0
     mask: str | None = None
-    optimiser: Literal["sgd", "adamw"] = "sgd"
+    optimiser: Literal["sgd", "muon"] = "sgd"
     learning_rate: float = 1e-3
     warm_rate: float = 0.1
     head_only: bool = False

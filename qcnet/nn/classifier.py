@@ -12,6 +12,7 @@ from qcnet.core.records import PATCH_SIDE
 from qcnet.nn.crops import SharedCrops
 from qcnet.nn.described import DescribedModule
 from qcnet.nn.hardware import fast_dtype
+from qcnet.nn.muon import Muon
 from qcnet.nn.network import Trunk, dense_head
 
 
@@ -21,7 +22,7 @@ class QCNet(DescribedModule):
     Args:
         width: Scales the channels of the convolutions; 1.0 is the paper's network.
         classes: Two share one sigmoid output, as in the paper. More get a softmax.
-        optimiser: The paper's SGD with Nesterov momentum at a constant rate, or AdamW over one
+        optimiser: The paper's SGD with Nesterov momentum at a constant rate, or Muon over one
             cycle, which needs far fewer steps.
         momentum: For SGD.
     """
@@ -32,7 +33,7 @@ class QCNet(DescribedModule):
         self,
         width: float = 1.0,
         classes: int = 2,
-        optimiser: Literal["sgd", "adamw"] = "sgd",
+        optimiser: Literal["sgd", "muon"] = "sgd",
         learning_rate: float = 1e-3,
         momentum: float = 0.985,
     ):
@@ -90,9 +91,11 @@ class QCNet(DescribedModule):
         if self.hparams["optimiser"] == "sgd":
             momentum = self.hparams["momentum"]
             return torch.optim.SGD(self.parameters(), rate, momentum, nesterov=momentum > 0)
-        optimiser = torch.optim.AdamW(self.parameters(), rate, weight_decay=0.05, fused=True)
+        optimiser = Muon(self.parameters(), rate, weight_decay=0.05)
         steps = max(10, int(self.trainer.estimated_stepping_batches))
-        cycle = torch.optim.lr_scheduler.OneCycleLR(optimiser, rate, steps, pct_start=0.15)
+        cycle = torch.optim.lr_scheduler.OneCycleLR(
+            optimiser, rate, steps, pct_start=0.15, cycle_momentum=False
+        )
         return [optimiser], [{"scheduler": cycle, "interval": "step"}]
 
     def _score(self, stage: str, log_probabilities: Tensor, targets: Tensor) -> Tensor:

@@ -33,7 +33,7 @@ class DescribedModule(pl.LightningModule):
         checkpoint["qcnet"] = self.card.stored()
 
     def save(self, path: Path, **entries: Any) -> None:
-        """Write the weights, hyper-parameters, card and any `entries` as a checkpoint, atomically."""
+        """Write the weights, hyper-parameters, card and any other `entries`, atomically."""
         checkpoint = {
             "pytorch-lightning_version": pl.__version__,
             "hyper_parameters": dict(self.hparams),

@@ -11,6 +11,19 @@ from qcnet.study.settings import StudySettings
 
 
 @dataclass(frozen=True, kw_only=True)
+class DemoSettings:
+    """The demo's settings.
+
+    Args:
+        seed: Seeds the slides and the simulation.
+        workers: Processes for preparing patches; 0 for none. By default, one for each core.
+    """
+
+    seed: int = 0
+    workers: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class LearningSettings(StudySettings):
     """What learns, and how it picks its questions.
 

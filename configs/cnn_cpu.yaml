@@ -1,0 +1,13 @@
+# A narrow CNN that trains in minutes on two cores.
+learner:
+  class_path: qcnet.learn.learners.CNN
+  init_args:
+    width: 0.125
+    mask: all
+    optimiser: muon
+    learning_rate: 0.01
+    batch_size: 32
+    crops_per_epoch: 4000
+trainer:
+  max_epochs: 12
+  check_val_every_n_epoch: 2

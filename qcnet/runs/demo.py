@@ -1,0 +1,46 @@
+"""`qcnet demo`: the real pipeline, offline, on generated slides."""
+
+import shlex
+from pathlib import Path
+
+from qcnet.core.progress import say
+from qcnet.learn.learners import CNN, SVM, Forest, Scorer
+from qcnet.learn.trainer_settings import TrainerSettings
+from qcnet.runs.predict import predict
+from qcnet.runs.predict_settings import PredictSettings
+from qcnet.runs.settings import DemoSettings, SimulateSettings
+from qcnet.runs.simulate import simulate
+from qcnet.slides.generated import generate_cohort
+
+_PATCH_PX = 384
+_CNN = CNN(
+    width=0.06, mask="all", optimiser="muon", learning_rate=3e-3, batch_size=32, crops_per_epoch=512
+)
+
+
+def demo(out: Path, settings: DemoSettings) -> int:
+    """Generate slides, compare the learners on them, and predict. Returns the exit status."""
+    say(
+        "These slides are generated, not real tissue. They show how qcnet works; their figures "
+        "say nothing about its accuracy on real slides."
+    )
+    seed, workers = settings.seed, settings.workers
+    manifest = out / "generated" / "manifest.csv"
+    if not manifest.exists():  # which also keeps any labels given on them valid
+        manifest = generate_cohort(manifest.parent, seed=seed, workers=workers)
+    say("\nSimulating active learning, with the known nuclei as the oracle.")
+    comparison = SimulateSettings(
+        patch_px=_PATCH_PX,
+        learners=[Scorer(), _CNN, SVM(), Forest(trees=200)],
+        trainer=TrainerSettings(max_epochs=4, check_val_every_n_epoch=2),
+        seeds=1,
+        rounds=1,
+        seed=seed,
+        workers=workers,
+    )
+    status = simulate([manifest], out, comparison)
+    say("\nChoosing and merging nuclei with the shipped scorer.")
+    status |= predict([manifest], out, PredictSettings(patch_px=_PATCH_PX, workers=workers))
+    say("\nTo label these generated slides in your browser:")
+    say(f"  qcnet label {shlex.quote(str(manifest))} --out {shlex.quote(str(out))}")
+    return status

@@ -1,0 +1,101 @@
+import subprocess
+import sys
+
+import pytest
+import yaml
+from PIL import Image
+
+from qcnet.cli.commands import COMMANDS
+from qcnet.cli.main import main
+from qcnet.cli.options import parse
+from qcnet.core.files import shipped
+
+OWN_COMMAND = {
+    "compare": "simulate",
+    "paper": "simulate",
+    "pretrain": "pretrain",
+    "sampling": "sampling",
+}
+
+
+@pytest.mark.parametrize(
+    "path", sorted(shipped("configs").glob("*.yaml")), ids=lambda path: path.stem
+)
+def test_every_shipped_config_parses_by_name_and_reads_back(path, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    command = OWN_COMMAND.get(path.stem, "train")
+    call = parse(command, ["in.csv", "--out", "out", "--config", path.stem])
+    (tmp_path / "saved.yaml").write_text(call.config, encoding="utf-8")
+    assert parse(command, ["--config", "saved.yaml"]) == call
+    assert parse(command, ["in.csv", "--out", "out", f"--config=configs/{path.name}"]) == call
+
+
+def test_the_command_line_overrides_a_config(tmp_path):
+    (tmp_path / "c.yaml").write_text(
+        "learner: {class_path: CNN, init_args: {learning_rate: 1e-2}}\ntrainer: {max_epochs: 9}"
+    )
+    options = f"--config {tmp_path}/c.yaml --learner.width 0.5 --trainer.max_epochs 5 --gains 0.7 1"
+    call = parse("train", [*options.split(), "a.svs", "b.svs", "--out", "007"])
+    settings = call.settings
+    assert (settings.learner.learning_rate, settings.learner.width) == (0.01, 0.5)
+    assert (settings.trainer.max_epochs, settings.gains) == (5, [0.7, 1.0])
+    assert ([str(each) for each in call.inputs], str(call.out)) == (["a.svs", "b.svs"], "007")
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_command_prints_its_config_and_help(command, capsys):
+    for option, read in (("--print_config", yaml.safe_load), ("--help", str)):
+        with pytest.raises(SystemExit) as stopped:
+            main([command, option])
+        assert stopped.value.code == 0
+        assert "workers" in read(capsys.readouterr().out)
+
+
+def test_reading_a_config_imports_nothing_heavy():
+    script = f"""
+import sys
+from qcnet.cli.main import main
+assert all(main([command, "--nonsense"]) == 2 for command in {[*COMMANDS]})
+assert main(["simulate", "--config", "compare", "--nonsense"]) == 2
+print(*{{"torch", "sklearn", "pandas", "cv2", "scipy"}} & set(sys.modules))
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ("absent.csv", "absent.csv does not exist"),
+        ("cohort.csv --config absent.yaml", "absent.yaml does not exist"),
+        ("cohort.csv --config unknown.yaml", "max_epoch"),
+        ("cohort.csv --config broken.yaml", "broken.yaml"),
+        ("cohort.csv --learner CNN --learner.widht 1", "widht"),
+        ("cohort.csv --learner Oak", "Oak"),
+        ("cohort.csv --learner CNN --learner.width -1", "width is -1"),
+        ("cohort.csv --patch_px many", "many"),
+        ("cohort.csv --patch_px 0", "patch_px is 0"),
+        ("cohort.csv --trainer.max_epochs 0", "max_epochs must be at least 1"),
+        ("cohort.csv --learner Forest", "name no candidate"),
+        ("glass.png --mpp 0.25", "pool is empty"),
+        ("cohort.csv --out cohort.csv", "cohort.csv"),
+    ],
+)
+def test_bad_input_gets_one_line(make_cohort, tmp_path, monkeypatch, capsys, options, cause):
+    monkeypatch.chdir(make_cohort(tmp_path, 1).parent)
+    (tmp_path / "unknown.yaml").write_text("trainer:\n  max_epoch: 3\n")
+    (tmp_path / "broken.yaml").write_text("trainer: [\n")
+    Image.new("RGB", (300, 200), "white").save("glass.png")
+    assert main(["train", "--out", "out", *options.split()]) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    print(line)
+    assert cause in line and len(line) < 400
+
+
+def test_a_failed_slide_gives_status_1_after_the_rest_are_trained_on(make_cohort, tmp_path, capsys):
+    manifest = make_cohort(tmp_path, 4, label=["thin", "fat"] * 2, split=["", "", "test", ""])
+    (tmp_path / "fat/s3.png").unlink()
+    call = ["train", str(manifest), "--out", str(tmp_path / "out"), "--config", "svm"]
+    assert main([*call, "--patch_px", "64"]) == 1
+    said = capsys.readouterr().err
+    assert "s3.png does not exist" in said
+    assert "to 24 labels" in said and "12 held-out patches: 100.0%" in said

@@ -1,0 +1,131 @@
+"""One contract for every learner, and what is particular to each."""
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import qcnet
+from qcnet import ActiveLearningDataModule, QCNet, QcnetError
+from qcnet.active.loop import Loop
+from qcnet.active.strategies import Uncertainty
+from qcnet.learn.learners import CNN, SVM, Forest, Scorer
+from qcnet.learn.trainer_settings import TrainerSettings
+from qcnet.study.settings import StudySettings
+from qcnet.study.study import Study
+
+NARROW = {"width": 0.03, "optimiser": "muon", "learning_rate": 0.01, "batch_size": 8}
+LEARNERS = [CNN(**NARROW), SVM(), Forest(trees=20), Scorer(), Scorer(fine_tune_epochs=1)]
+
+
+def loop_of(study, learner, epochs=4):
+    data = ActiveLearningDataModule(study, learner, TrainerSettings(max_epochs=epochs))
+    return Loop(data, Uncertainty())
+
+
+def answer(loop, rows):
+    """`thin` is right on even slides."""
+    study = loop.study
+    loop.submit({study.patch(row): study.classes[study.slide_of[row] % 2] for row in rows})
+
+
+@pytest.mark.parametrize("learner", LEARNERS, ids=repr)
+def test_a_learner_learns_and_its_checkpoint_predicts_the_same_on_arrays(
+    small_study, tmp_path, learner
+):
+    loop = loop_of(small_study, learner)
+    answer(loop, range(48))
+    loop.train()
+    unseen = loop.probabilities(np.arange(48, 72))
+    assert np.allclose(unseen.sum(axis=1), 1, atol=1e-5)
+    assert np.mean(unseen.argmax(axis=1) == [0] * 12 + [1] * 12) >= 0.9
+
+    def first_patches(folder):
+        return np.array([Image.open(tmp_path / f"data/{folder}/s{n}.png") for n in (4, 5)])[
+            :, :64, :64
+        ]
+
+    model = qcnet.load(small_study.folder)
+    masks = np.stack([first_patches("thin"), first_patches("fat")], axis=1)
+    assert np.allclose(model.predict(first_patches("slide"), masks), unseen[[0, 12]], atol=1e-3)
+    card = model.card
+    assert (card.classes, card.patch_px, card.round, card.labels) == (("thin", "fat"), 64, 0, 48)
+    with pytest.raises(QcnetError, match="Masks must have shape"):
+        model.predict(first_patches("slide"), masks[:, :, :60])
+    checkpoint = loop.data.checkpoint
+    checkpoint.write_bytes(checkpoint.read_bytes()[:-700])
+    with pytest.raises(QcnetError, match=f"{checkpoint.name} is damaged"):
+        qcnet.load(checkpoint)
+
+
+@pytest.mark.parametrize("learner", LEARNERS[:3], ids=repr)
+def test_one_class_is_refused_and_one_patch_of_a_second_is_enough(make_cohort, tmp_path, learner):
+    manifest = make_cohort(tmp_path, 2, **{"candidate:third": ["truth/s0.png", "truth/s1.png"]})
+    study = Study.open(manifest, tmp_path / "study", StudySettings(patch_px=64, workers=0))
+    loop = loop_of(study, learner, epochs=1)
+    loop.submit({study.patch(0): "thin", study.patch(1): "thin", study.patch(2): "tie"})
+    with pytest.raises(QcnetError, match="name only 'thin'"):
+        loop.train()
+    loop.submit({study.patch(12): "third"})
+    assert loop.train().card.labels == 3
+    probabilities = loop.probabilities(np.arange(24))
+    assert probabilities.shape == (24, 3)
+    assert np.allclose(probabilities.sum(axis=1), 1, atol=1e-5)
+
+
+def test_later_rounds_start_warm_at_a_tenth_of_the_first_rate(small_study):
+    answer(loop_of(small_study, None), range(8, 16))
+    weights, rates = [], []
+    for _ in range(3):
+        data = loop_of(small_study, CNN(width=0.03), epochs=1).data
+        data.fit_round()
+        module = QCNet.load_from_checkpoint(data.checkpoint)
+        weights.append(module.trunk[0].weight.detach())
+        rates.append(module.hparams["learning_rate"])
+    assert rates == pytest.approx([1e-3, 1e-4, 1e-4])
+    assert 0 < (weights[1] - weights[0]).norm() < 0.1 * weights[0].norm()
+    assert (
+        loop_of(small_study, CNN(width=0.05), epochs=1).train().module.hparams["learning_rate"]
+        == 1e-3
+    )
+
+
+def test_head_only_rounds_change_the_dense_layers_alone(small_study):
+    loop = loop_of(small_study, CNN(**NARROW, head_only=True), epochs=1)
+    answer(loop, range(8, 16))
+    first = loop.train().module.state_dict()
+    answer(loop, range(16, 48))
+    second = loop.train().module.state_dict()
+    changed = {name.split(".")[0] for name in first if not torch.equal(first[name], second[name])}
+    assert changed == {"head"}
+    rows = np.arange(48, 72)
+    assert np.mean(loop.probabilities(rows).argmax(axis=1) == [0] * 12 + [1] * 12) >= 0.9
+    reloaded = loop.probabilities(rows, qcnet.load(small_study.folder))
+    assert np.allclose(loop.probabilities(rows), reloaded, atol=1e-5)
+
+
+def test_no_epoch_opens_a_slide_and_no_crop_repeats_across_workers_or_epochs(make_cohort, tmp_path):
+    manifest = make_cohort(tmp_path, 2, label=["thin", "FAT"])
+    study = Study.open(manifest, tmp_path / "study", StudySettings(patch_px=64, workers=2))
+    data = ActiveLearningDataModule(study, CNN(batch_size=4))
+    loader = data.train_dataloader()
+    for slide in (tmp_path / "slide").iterdir():
+        slide.unlink()
+    crops = [crop for _ in range(3) for batch, _ in loader for crop in batch]
+    assert crops[0].shape == (4, 100, 100)
+    assert len({crop.numpy().tobytes() for crop in crops}) == 3 * 24
+
+
+def test_the_scorer_needs_no_label_and_ignores_candidate_order(tmp_path, make_cohort):
+    make_cohort(tmp_path, 1)
+    rgb, truth, fat = (
+        np.array(Image.open(tmp_path / f"{n}/s0.png"))[:, :192] for n in ("slide", "truth", "fat")
+    )
+    masks = np.array([[truth, fat, np.roll(truth, 12, axis=0), 0 * truth]])
+    scorer = qcnet.load()
+    quality, order = scorer.score([rgb], masks), [2, 0, 3, 1]
+    assert quality[0, 0] > quality[0, 1] > max(quality[0, 2:])
+    assert np.allclose(
+        scorer.predict([rgb], masks[:, order]), scorer.predict([rgb], masks)[:, order]
+    )
+    assert scorer.score([rgb], masks[:, :1]) == pytest.approx(quality[0, 0], abs=1e-3)

@@ -1,0 +1,40 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.datasets import make_classification
+from sklearn.model_selection import cross_val_predict
+from sklearn.preprocessing import scale
+from sklearn.svm import SVC
+
+from qcnet.learn.classical import Examples
+from qcnet.learn.learners import SVM
+from qcnet.learn.svm import fit_svm, make_folds
+
+
+def test_the_search_picks_what_a_plain_one_would_even_with_one_class_to_a_patient():
+    features, targets = make_classification(120, 8, n_informative=6, n_redundant=0, random_state=1)
+    patients = np.arange(120) % 3 + 3 * targets
+    learner = SVM(costs=(0.01, 1, 100), gammas=(0.001, 0.1, 10))
+    folds = make_folds(targets, patients, 5, seed=0)
+    hits = {
+        (cost, gamma): np.sum(
+            cross_val_predict(SVC(C=cost, gamma=gamma), scale(features), targets, cv=folds)
+            == targets
+        )
+        for gamma in learner.gammas
+        for cost in learner.costs
+    }
+    chosen = fit_svm(learner, Examples(features, targets, patients))[-1].estimator
+    assert (chosen.C, chosen.gamma) == max(hits, key=hits.get) != (0.01, 0.001)
+    assert all(not set(patients[train]) & set(patients[test]) for train, test in folds)
+
+
+@given(st.lists(st.tuples(st.integers(0, 2), st.integers(0, 4)), min_size=2, max_size=25))
+def test_folds_test_each_patch_once_and_always_train_on_every_class(patches):
+    targets, patients = np.array(patches).T
+    folds = make_folds(targets, patients, 5, seed=0)
+    assert folds or np.unique(targets, return_counts=True)[1].min() == 1
+    assert not folds or sorted(np.concatenate([test for _, test in folds])) == [
+        *range(len(patches))
+    ]
+    assert all(set(targets[train]) == set(targets) for train, _ in folds)

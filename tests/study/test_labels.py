@@ -1,0 +1,89 @@
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from qcnet import QcnetError
+from qcnet.core.geometry import Grid
+from qcnet.core.records import PatchId
+from qcnet.study.labels import LabelStore
+
+SLIDE = "Robert'); DROP TABLE answers;--é"
+GRIDS = {SLIDE: Grid(1000, 800, 100, 100)}
+PATCH = PatchId(SLIDE, 100, 200)
+
+
+@pytest.fixture
+def store(tmp_path):
+    return LabelStore(tmp_path / "labels.sqlite")
+
+
+def test_relabelled_patch_keeps_latest_answer_and_history_keeps_both(store):
+    store.add({PatchId(SLIDE, np.int64(100), np.int64(200)): "Sous-segmenté"}, GRIDS, "page")
+    LabelStore(store.path).add({PATCH: "high"}, GRIDS, "page")
+    assert {patch: answer.label for patch, answer in store.latest().items()} == {PATCH: "high"}
+    assert [answer.label for answer in store.history()] == ["Sous-segmenté", "high"]
+
+
+@given(
+    st.lists(
+        st.none() | st.dictionaries(st.integers(0, 3), st.sampled_from("abc"), min_size=1),
+        max_size=6,
+    )
+)
+def test_any_run_of_answers_and_undos_matches_a_stack(tmp_path_factory, steps):
+    store, stack = LabelStore(tmp_path_factory.mktemp("store") / "labels.sqlite"), []
+    for step in steps:
+        if step is None:
+            assert set(store.undo("page")) == set(stack.pop() if stack else ())
+        else:
+            stack.append({PatchId(SLIDE, 100 * at, 0): label for at, label in step.items()})
+            store.add(stack[-1], GRIDS, "page")
+    expected = {patch: label for action in stack for patch, label in action.items()}
+    assert {patch: answer.label for patch, answer in store.latest().items()} == expected
+
+
+def test_a_corrected_audit_answer_stays_out_of_training(store):
+    store.add({PATCH: "low"}, GRIDS, "page", audit=[PATCH])
+    store.add({PATCH: "high"}, GRIDS, "page")
+    assert store.audited() == {PATCH}
+
+
+def test_writers_at_once_lose_nothing(store):
+    def write(x):
+        LabelStore(store.path).add({PatchId(SLIDE, x, 0): "low"}, GRIDS, "page")
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(write, range(40)))
+    assert len(store.latest()) == 40
+
+
+def test_answers_cannot_be_changed_or_deleted(store):
+    store.add({PATCH: "low"}, GRIDS, "page")
+    with closing(sqlite3.connect(store.path)) as db:
+        for statement in ("DELETE FROM answers", "UPDATE answers SET label = 'high'"):
+            with pytest.raises(sqlite3.IntegrityError, match="append-only"):
+                db.execute(statement)
+
+
+def test_labels_are_not_moved_to_another_grid(store):
+    store.add({PATCH: "low"}, GRIDS, "page")
+    with pytest.raises(QcnetError, match=r"100×100 px patches.*now has 50×50"):
+        store.add({PATCH: "high"}, {SLIDE: Grid(1000, 800, 50, 50)}, "page")
+    assert len(store.history()) == 1
+
+
+def test_a_newer_or_damaged_store_is_refused_untouched(store):
+    store.add({PATCH: "low"}, GRIDS, "page")
+    with closing(sqlite3.connect(store.path)) as db:
+        db.execute("PRAGMA user_version = 99")
+    with pytest.raises(QcnetError, match=r"format 99.*Upgrade"):
+        LabelStore(store.path)
+    store.path.write_bytes(b"not a database, but long enough to be looked at" * 9)
+    with pytest.raises(QcnetError, match=r"labels\.sqlite cannot be used"):
+        LabelStore(store.path)
+    assert store.path.read_bytes().startswith(b"not a database")
