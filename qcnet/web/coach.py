@@ -1,0 +1,162 @@
+"""The model's side of the loop, which runs in a thread of its own while labelling goes on."""
+
+import threading
+import time
+from concurrent.futures import Future
+from pathlib import Path
+
+from qcnet.active.audit import Audit, audit_of
+from qcnet.active.loop import Loop
+from qcnet.active.strategies import Random
+from qcnet.core.card import Card
+from qcnet.core.errors import EmptyPoolError, TooFewLabelsError
+from qcnet.core.locks import exclusive
+from qcnet.learn.datamodule import ActiveLearningDataModule
+from qcnet.study.study import Study
+from qcnet.web.desk import Desk
+from qcnet.web.preparation import Preparation
+from qcnet.web.problems import described
+from qcnet.web.queue import DEPTH
+from qcnet.web.scores import ScoredLoop
+from qcnet.web.settings import LabelSettings
+
+QUICK_BATCH, SLOW_BATCH = 5, 40
+
+_REST = 4
+"""After growing the study, wait this many times as long as it took before growing it again."""
+
+
+class Coach:
+    """Takes in prepared slides, refits the model, scores patches and keeps the queue full.
+
+    Attributes:
+        batch: Answers between refits, or 0 for none unless requested.
+        card: Describes the model whose scores are on show.
+        note: Why the last refit did not happen, if it did not.
+        publications: How often the scores have changed.
+    """
+
+    def __init__(self, desk: Desk, preparation: Preparation, folder: Path, settings: LabelSettings):
+        self._desk, self._preparation = desk, preparation
+        self._folder, self._settings = folder, settings
+        usual = QUICK_BATCH if settings.learner.quick else SLOW_BATCH
+        self.batch = usual if settings.refit_every is None else settings.refit_every
+        self.card: Card | None = None
+        self.audit: Audit | None = audit_of(folder)
+        self.note: str | None = None
+        self.fitting = False
+        self.publications = 0
+        self._wake = threading.Event()
+        self._request: Future[None] | None = None
+        self._slides, self._rested, self._tried = 0, 0.0, 0
+        self._resumed = False
+        desk.changed = self.wake
+
+    @property
+    def busy(self) -> bool:
+        return self.fitting or self._request is not None
+
+    def wake(self) -> None:
+        self._wake.set()
+
+    def refit(self) -> Future[None]:
+        """Ask for a round on the labels as they stand. The future ends when it has been tried."""
+        with self._desk.lock:
+            request = self._request = self._request or Future()
+        self.wake()
+        return request
+
+    def step(self) -> None:
+        """Wait a moment for work, and do it."""
+        self._wake.wait(1)
+        self._wake.clear()
+        desk, preparation = self._desk, self._preparation
+        finished, ready = preparation.finished, len(preparation.ready)
+        if ready > self._slides and (finished or time.monotonic() > self._rested):
+            self._grow(ready)
+        if not desk.is_ready:
+            return
+        if finished and not self._resumed:
+            self._resumed = True
+            if self.batch and self._behind():
+                self.refit()
+        if self._due():
+            self._fit()
+        elif desk.queue.low:
+            self._ask(desk.loop)
+
+    def _grow(self, count: int) -> None:
+        start, desk, settings = time.monotonic(), self._desk, self._settings
+        study = Study(self._preparation.ready[:count], self._folder, settings)
+        data = ActiveLearningDataModule(study, settings.learner, settings.trainer)
+        loop = ScoredLoop(data, settings.strategy, settings.audit_share)
+        loop.scores = {}
+        if first := not desk.is_ready:
+            study.remember()
+        else:
+            loop.model, loop.scores = desk.loop.model, desk.loop.scores
+        for slide, message in study.failures.items():
+            self._preparation.failures.setdefault(slide, message)
+        desk.adopt(loop)
+        self._slides, self._rested = count, start + (1 + _REST) * (time.monotonic() - start)
+        if first and not settings.learner.quick:  # its scores may be a long time coming
+            self._ask(Loop(data, Random(), settings.audit_share))
+        self._publish()
+
+    def _behind(self) -> bool:
+        """Whether an earlier run left labels that no round has seen."""
+        data = self._desk.loop.data
+        if not len(data.labelled().rows):
+            return False
+        if data.checkpoint is None or self.card is None or self.card.kind != data.learner.name:
+            return True
+        store = data.store.path
+        return store.exists() and store.stat().st_mtime > data.checkpoint.stat().st_mtime
+
+    def _due(self) -> bool:
+        desk = self._desk
+        watched = desk.redrawn and self._settings.learner.quick
+        enough = watched or desk.unlearnt - self._tried >= self.batch
+        return self._request is not None or bool(self.batch and enough)
+
+    def _fit(self) -> None:
+        desk = self._desk
+        with desk.lock:
+            self.fitting, request, self._request = True, self._request, None
+            self._tried, desk.redrawn = desk.unlearnt, False
+        try:
+            with exclusive(self._folder, "training"):
+                desk.loop.train()
+            with desk.lock:
+                desk.unlearnt, self._tried = desk.unlearnt - self._tried, 0
+            self.note = None
+            self._publish()
+        except TooFewLabelsError:
+            self.note = "The model needs more answers, naming at least two of the choices."
+            self._publish()
+        except Exception as error:  # labelling goes on, and the next batch tries again
+            self.note = f"The refit failed. {described(error)}"
+        finally:
+            self.fitting = False
+            if request:
+                request.set_result(None)
+
+    def _publish(self) -> None:
+        loop = self._desk.loop
+        loop.score()
+        self.publications += 1
+        self.card = loop.model.card if loop.model else None
+        self.audit = audit_of(self._folder)
+        self._ask(loop)
+
+    def _ask(self, loop: Loop) -> None:
+        desk = self._desk
+        with desk.lock:
+            taken, reopenings = desk.queue.taken(), desk.queue.reopenings
+        try:
+            questions = loop.questions(DEPTH, exclude=taken)
+        except EmptyPoolError:
+            questions = []
+        with desk.lock:
+            desk.queue.refill(questions, reopenings)
+            desk.touch()

@@ -1,0 +1,63 @@
+"""What the latest model says of every patch, worked out once for the heatmap and the queue."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qcnet.active.loop import Loop
+from qcnet.core.progress import bar
+from qcnet.core.records import Status
+from qcnet.learn.model import Model
+from qcnet.runs.decisions import PROBABILITY, QUALITY, REJECTION, Decisions
+from qcnet.study.cache import Rows
+from qcnet.study.slide import TiledSlide
+
+
+class Scores(NamedTuple):
+    """One model's own decisions about one slide, whatever its labels say."""
+
+    model: Model
+    decisions: Decisions
+
+
+class ScoredLoop(Loop):
+    """A loop that keeps each slide's scores, by its id, until they are made afresh."""
+
+    scores: dict[str, Scores]
+
+    def score(self) -> None:
+        """Bring every slide's scores up to date."""
+        if (model := self.model) is None:
+            return
+        due = [slide for slide in self.study.slides if not self._is_scored(slide)]
+        with bar("Scoring patches", sum(map(len, due))) as advance:
+            for slide in due:
+                self.scores[slide.id] = Scores(model, self._decide(model, slide, advance))
+
+    def probabilities(self, rows: Rows, model: Model | None = None) -> NDArray[np.float32]:
+        slides = self.study.slides
+        if model is not None or not all(map(self._is_scored, slides)):
+            return super().probabilities(rows, model)
+        return np.concatenate([self.scores[s.id].decisions.probabilities for s in slides])[rows]
+
+    def _is_scored(self, slide: TiledSlide) -> bool:
+        return slide.id in self.scores and self.scores[slide.id].model is self.model
+
+    def _decide(self, model: Model, slide: TiledSlide, advance: Callable[[int], None]) -> Decisions:
+        table, rows = self.study.table(model.encoder), self.study.rows(slide.id)
+        classes, status = self.study.classes, table.status[rows]
+        columns = {PROBABILITY + name: np.full(len(rows), np.nan, np.float32) for name in classes}
+        readable, done = np.flatnonzero(status == Status.OK), 0
+        for values in table.batches(rows[readable]):
+            places, done = readable[done : done + len(values)], done + len(values)
+            found = dict(zip(columns, model.probabilities(values).T, strict=False))
+            if (quality := model.quality(values)) is not None:
+                found |= {QUALITY + name: quality[:, k] for k, name in enumerate(classes)}
+            if (rejection := model.rejection(values)) is not None:
+                found[REJECTION] = rejection
+            for name, column in found.items():
+                columns.setdefault(name, np.full(len(rows), np.nan, np.float32))[places] = column
+            advance(len(values))
+        return Decisions.of(classes, slide.grid, slide.corners, status, columns)

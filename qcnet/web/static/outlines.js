@@ -1,0 +1,85 @@
+// Nuclei's outlines: reading them, and keeping those of a slide that have been seen.
+
+import { bytes } from "./server.js";
+
+const KEPT_BLOCKS = 400;
+const AT_ONCE = 3;
+
+/** For each candidate, { path, points }, in level-0 pixels from the corner of the box asked for. */
+export async function fetchOutlines(route) {
+  const values = new Float32Array(await bytes(route));
+  const candidates = [];
+  for (let at = 0; at < values.length; ) {
+    const lengths = values.subarray(at + 1, at + 1 + values[at]);
+    const path = new Path2D();
+    const start = (at += 1 + lengths.length);
+    for (const length of lengths) {
+      const end = at + 2 * length;
+      // A ring ends on its first point. Closing it as well takes time that grows with the path.
+      path.moveTo(values[at], values[at + 1]);
+      for (at += 2; at < end; at += 2) path.lineTo(values[at], values[at + 1]);
+    }
+    candidates.push({ path, points: (at - start) / 2 });
+  }
+  return candidates;
+}
+
+/** A slide's outlines in square blocks, fetched from the middle of the view outwards. */
+export class Blocks {
+  #kept = new Map();
+  #wanted = [];
+  #loading = new Set();
+
+  constructor(frame, onload, onerror) {
+    Object.assign(this, { frame, onload, onerror });
+  }
+
+  get busy() {
+    return this.#loading.size > 0;
+  }
+
+  /** The blocks at hand that a view covers, as { x, y, candidates }. The rest are sent for. */
+  covering({ x, y, width, height }) {
+    const { block, size } = this.frame;
+    const span = (from, length, limit) => {
+      const first = Math.max(0, Math.floor(from / block));
+      const end = Math.ceil(Math.min(from + length, limit) / block);
+      return Array.from({ length: Math.max(0, end - first) }, (_, index) => first + index);
+    };
+    const far = ([column, row]) =>
+      Math.hypot((column + 0.5) * block - x - width / 2, (row + 0.5) * block - y - height / 2);
+    const keys = span(x, width, size[0])
+      .flatMap((column) => span(y, height, size[1]).map((row) => [column, row]))
+      .sort((a, b) => far(a) - far(b))
+      .map((place) => place.join("/"));
+    this.#wanted = keys;
+    this.#fetch();
+    return keys.map((key) => this.#kept.get(key)).filter(Boolean);
+  }
+
+  stop() {
+    this.#wanted = [];
+  }
+
+  #fetch() {
+    for (const key of this.#wanted) {
+      if (this.#loading.size >= AT_ONCE) return;
+      if (!this.#kept.has(key) && !this.#loading.has(key)) this.#load(key);
+    }
+  }
+
+  async #load(key) {
+    this.#loading.add(key);
+    const [x, y] = key.split("/").map((place) => place * this.frame.block);
+    const route = `slides/${this.frame.number}/outlines/${key}`;
+    const candidates = await fetchOutlines(route).catch((error) => (this.onerror(error), []));
+    this.#kept.set(key, { x, y, candidates });
+    for (const old of this.#kept.keys()) {
+      if (this.#kept.size <= KEPT_BLOCKS) break;
+      if (!this.#wanted.includes(old)) this.#kept.delete(old);
+    }
+    this.#loading.delete(key);
+    this.#fetch();
+    this.onload();
+  }
+}

@@ -1,0 +1,87 @@
+// Talking to qcnet, and telling the user how it went.
+
+import { byId } from "./dom.js";
+
+sessionStorage.tab ??= crypto.getRandomValues(new Uint32Array(2)).join("-");
+
+/** The server's latest account of the study, and who wants to hear of changes to it. */
+export const live = { state: null, listeners: new Set() };
+
+let saves = Promise.resolve();
+let unsaved = 0;
+
+export async function call(route, options) {
+  const response = await fetch(`api/${route}`, options).catch(() => {
+    throw new Error("qcnet is not answering.");
+  });
+  if (!response.ok) throw new Error(await response.text());
+  return response;
+}
+
+export const get = async (route) => (await call(route)).json();
+export const bytes = async (route) => (await call(route)).arrayBuffer();
+
+export async function post(route, body = {}) {
+  const headers = {
+    "Content-Type": "application/json",
+    "Qcnet-Run": live.state.run,
+    "Qcnet-Tab": sessionStorage.tab,
+  };
+  return (await call(route, { method: "POST", headers, body: JSON.stringify(body) })).json();
+}
+
+/**
+ * Send a change, after any still on their way. Gives the reply, or null after showing a failure.
+ * `confirmation` makes the words to show from the reply, which comes once the change is on disk.
+ */
+export function save(route, body, confirmation, failure = "Not saved.") {
+  unsaved += 1;
+  say("Saving…", "busy");
+  saves = saves.then(async () => {
+    try {
+      const reply = await post(route, body);
+      if (unsaved === 1) say(confirmation(reply), "saved");
+      return reply;
+    } catch (error) {
+      say(failure, "failed");
+      complain(`${failure} ${error.message}`);
+      return null;
+    } finally {
+      unsaved -= 1;
+    }
+  });
+  return saves;
+}
+
+/** Take back an action, by default this tab's latest. */
+export function undo(action = null) {
+  return save("undo", { action }, () => "Undone", "Not undone.");
+}
+
+/** Show a problem until it is dismissed. */
+export function complain(message) {
+  byId("problem").firstElementChild.textContent = message;
+  byId("problem").hidden = false;
+}
+
+export function say(message, kind = "") {
+  Object.assign(byId("status"), { textContent: message, className: kind });
+}
+
+/** Ask for the state, and pass it on. */
+export async function poll() {
+  try {
+    const state = await get("state");
+    if (live.state && state.run !== live.state.run) return location.reload();
+    byId("offline").hidden = true;
+    const before = live.state;
+    live.state = state;
+    for (const listener of live.listeners) queueMicrotask(() => listener(state, before));
+  } catch (error) {
+    byId("offline").textContent = `${error.message} Every answer shown as saved is safe.`;
+    byId("offline").hidden = false;
+  }
+}
+
+byId("problem").lastElementChild.onclick = () => (byId("problem").hidden = true);
+addEventListener("beforeunload", (event) => unsaved && event.preventDefault());
