@@ -28,7 +28,7 @@ def main():
         "Rotate, RandomCrop, HEStain, D4": lambda: [
             stock(image=rgb, mask=mask) for _ in range(CROPS)
         ],
-        "qcnet": lambda: [ours(rgb, mask) for _ in range(CROPS)],
+        "qcnet": lambda: [ours(rgb, mask, seed) for seed in range(CROPS)],
     }
     report(f"Augmentation on one core of {machine()}", side_by_side(rivals), CROPS, "crops")
 

@@ -2,4 +2,5 @@
 
 from qcnet.cli.main import main
 
-raise SystemExit(main())
+if __name__ == "__main__":  # not in the processes that DDP spawns
+    raise SystemExit(main())

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TypeVar
 
 from rich.console import Console
@@ -15,6 +16,9 @@ from rich.progress import (
 )
 
 T = TypeVar("T")
+
+in_worker = ContextVar("in_worker", default=False)
+"""True inside a task of the pool, whose progress its caller shows."""
 
 # Without markup, so that brackets in a file name stay text.
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -40,6 +44,9 @@ def say(message: str) -> None:
 @contextmanager
 def bar(description: str, total: int | None) -> Iterator[Callable[[int], None]]:
     """Show a bar for the length of the block. Yields the function that advances it."""
+    if in_worker.get():
+        yield lambda steps: None
+        return
     with _lock:
         task = _bars.add_task(description, total=total)
         if console.is_terminal:

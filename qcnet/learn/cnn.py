@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 from itertools import chain, islice, repeat
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -106,7 +106,9 @@ def fit_cnn(learner: CNN, data: ActiveLearningDataModule) -> CNNModel:
         data.board,
         [ShowCrops(data.round), _SettleBatchNorm()],
         first_epoch=data.round * settings.max_epochs,
-        datamodule=data,
+        # Made here, so that no rank of a DDP run reads the labels or fills a cache.
+        train_dataloaders=data.train_dataloader(),
+        val_dataloaders=data.val_dataloader(),
     )
     model = CNNModel(module.eval(), settings.accelerator)
     model.history = tuple(history)

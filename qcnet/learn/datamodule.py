@@ -18,7 +18,7 @@ from qcnet.learn.board import Board
 from qcnet.learn.checkpoints import round_checkpoints, round_of, round_path
 from qcnet.learn.learners import CNN, Learner
 from qcnet.learn.model import Model
-from qcnet.learn.pixels import Batch, EvenBatches, PatchBatches
+from qcnet.learn.pixels import Batch, EvenBatches, PatchBatches, in_order
 from qcnet.learn.trainer_settings import TrainerSettings
 from qcnet.nn.augment import Augmentation
 from qcnet.nn.hardware import best_device
@@ -191,7 +191,9 @@ class ActiveLearningDataModule(pl.LightningDataModule):
         """Batches of uint8 (N, 4, 100, 100) augmented crops, and their classes."""
         cnn, (rows, targets) = self._cnn(), self.training_set()
         augmentation = Augmentation(cnn.degrees, cnn.stain_scale, cnn.stain_shift)
-        batches = EvenBatches(len(rows), cnn.crops_per_epoch or len(rows), cnn.batch_size)
+        batches = EvenBatches(
+            len(rows), cnn.crops_per_epoch or len(rows), cnn.batch_size, self.round_seed
+        )
         workers = self.study.settings.workers
         if workers is None:  # on a CPU, the network itself needs every core
             workers = (
@@ -203,7 +205,7 @@ class ActiveLearningDataModule(pl.LightningDataModule):
         """The test set's whole patches, if there are any. They feed curves, never a choice."""
         self._cnn()
         rows, targets = self.test_set()
-        batches = [list(range(len(rows))[start : start + 64]) for start in range(0, len(rows), 64)]
+        batches = in_order(len(rows), 64)
         return [PatchBatches(self.table, rows, targets).loader(batches, 0)] if batches else []
 
     def _answers(self) -> tuple[Codes, NDArray[np.bool_]]:

@@ -29,4 +29,4 @@ class NetworkEncoder(Encoder, Generic[M]):
 
     def on_device(self) -> M:
         """The module, ready to run."""
-        return self.module.to(best_device()) if self.in_threads else self.module
+        return self.module.to(best_device())

@@ -1,6 +1,6 @@
 """The CNN's view of a patch, and the loaders that serve it from the cache."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -18,6 +18,8 @@ ALL_MASKS = "all"
 _RECORD = np.dtype([("rgb", "u1", (PATCH_SIDE, PATCH_SIDE, 3)), ("mask", "u1", (PATCH_SIDE,) * 2)])
 
 Batch = tuple[Tensor, Tensor]
+Draws = NDArray[np.int64]
+"""(N, 2): a patch's position among the labelled ones, and the seed of its crop."""
 
 
 class Pixels(Encoder):
@@ -54,7 +56,7 @@ def _channels_first(images: NDArray[np.uint8]) -> Tensor:
 
 
 class PatchBatches(Dataset[Batch]):
-    """Batches of labelled patches, whole or as augmented crops, indexed by lists of positions."""
+    """Batches of labelled patches, whole or as augmented crops."""
 
     def __init__(
         self,
@@ -63,19 +65,21 @@ class PatchBatches(Dataset[Batch]):
         targets: NDArray[np.int16],
         augmentation: Augmentation | None = None,
     ):
-        self.table, self.rows, self.augmentation = table, rows, augmentation
-        self.targets = torch.from_numpy(targets).long()
+        self.table, self.rows, self.targets, self.augmentation = table, rows, targets, augmentation
 
-    def __getitem__(self, positions: list[int]) -> Batch:
+    def __getitem__(self, draws: Draws) -> Batch:
+        positions, seeds = draws.T
         values = self.table[self.rows[positions]]
+        targets = torch.from_numpy(self.targets[positions]).long()
         if self.augmentation is None:
-            return as_tensor(values), self.targets[positions]
-        # Torch gives every worker its own generator, and never repeats it between epochs.
-        self.augmentation.reseed(int(torch.randint(2**31, ())))
-        crops = [self.augmentation(value["rgb"], value["mask"]) for value in values]
-        return _channels_first(np.stack(crops)), self.targets[positions]
+            return as_tensor(values), targets
+        crops = [
+            self.augmentation(value["rgb"], value["mask"], seed)
+            for value, seed in zip(values, seeds.tolist(), strict=True)
+        ]
+        return _channels_first(np.stack(crops)), targets
 
-    def loader(self, batches: "EvenBatches | list[list[int]]", workers: int) -> DataLoader[Batch]:
+    def loader(self, batches: Iterable[Draws], workers: int) -> DataLoader[Batch]:
         """A loader that yields these batches."""
         return DataLoader(
             self,
@@ -87,20 +91,42 @@ class PatchBatches(Dataset[Batch]):
         )
 
 
-class EvenBatches(Sampler[list[int]]):
-    """Each epoch, `draws` positions from shuffled passes over `count`, in batches of like size.
+class EvenBatches(Sampler[Draws]):
+    """Each epoch, `draws` patches from shuffled passes over `count`, in batches of like size.
 
     A last batch of one would break batch norm, and dropping it could leave nothing to train on.
+    The draws depend on the seed and the epoch alone. Under DDP, each rank takes its part of every
+    batch, so together they see just what one process would.
     """
 
-    def __init__(self, count: int, draws: int, batch_size: int):
-        self.count, self.draws = count, draws
-        self.batches = min(-(-draws // batch_size), draws // 2)
+    def __init__(self, count: int, draws: int, batch_size: int, seed: int):
+        self.count, self.draws, self.batch_size, self.seed = count, draws, batch_size, seed
+        self._epoch = 0
+
+    def set_epoch(self, epoch: int) -> None:
+        """Lightning calls this. Without it, each pass is the next epoch."""
+        self._epoch = epoch
 
     def __len__(self) -> int:
-        return self.batches
+        return max(1, min(-(-self.draws // self.batch_size), self.draws // (2 * _ranks()[1])))
 
-    def __iter__(self) -> Iterator[list[int]]:
-        passes = [torch.randperm(self.count) for _ in range(-(-self.draws // self.count))]
-        order = torch.cat(passes)[: self.draws]
-        return (batch.tolist() for batch in order.tensor_split(self.batches))
+    def __iter__(self) -> Iterator[Draws]:
+        rank, ranks = _ranks()
+        draws, rng = max(self.draws, 2 * ranks), np.random.default_rng([self.seed, self._epoch])
+        self._epoch += 1
+        passes = [rng.permutation(self.count) for _ in range(-(-draws // self.count))]
+        drawn = np.column_stack([np.concatenate(passes)[:draws], rng.integers(2**62, size=draws)])
+        for batch in np.array_split(drawn, len(self)):
+            yield batch[rank::ranks]
+
+
+def in_order(count: int, batch_size: int) -> list[Draws]:
+    """Every patch once."""
+    draws = np.column_stack([np.arange(count), np.zeros(count, np.int64)])
+    return [draws[start : start + batch_size] for start in range(0, count, batch_size)]
+
+
+def _ranks() -> tuple[int, int]:
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        return torch.distributed.get_rank(), torch.distributed.get_world_size()
+    return 0, 1

@@ -13,14 +13,21 @@ from typing import Any
 import pytorch_lightning as pl
 import torch
 from pytorch_lightning.loggers import Logger
+from pytorch_lightning.plugins import TorchCheckpointIO
+from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from pytorch_lightning.utilities.warnings import PossibleUserWarning
 
 from qcnet.core.errors import QcnetError, require
 from qcnet.core.files import atomic
-from qcnet.core.progress import bar
+from qcnet.core.progress import bar, in_worker
+from qcnet.learn.pixels import EvenBatches
 from qcnet.learn.trainer_settings import TrainerSettings
 from qcnet.nn.hardware import best_device, fast_dtype
+from qcnet.nn.network import Trunk
+
+_PRECISIONS = {torch.bfloat16: "bf16-mixed", torch.float16: "16-mixed", torch.float32: 32}
+_STEPS_WORTH_COMPILING = 20_000
 
 History = list[dict[str, float]]
 """For each epoch: its number, the seconds trained so far, and whatever the module logged."""
@@ -41,40 +48,51 @@ def fit(
         resume_file: Where each finished epoch is saved, and training resumes from. Its name
             should cover the data and settings. The caller removes it once the result is safe.
         logger: Gets the module's epoch metrics, at steps counted from `first_epoch`.
-        data: `datamodule`, or `train_dataloaders` and `val_dataloaders`.
+        data: `train_dataloaders`, and `val_dataloaders` if there are any.
     """
-    for name in ("pytorch_lightning", "lightning_fabric"):
-        logging.getLogger(name).setLevel(logging.WARNING)
     epochs = _Epochs(resume_file, first_epoch)
-    trainer = _trainer(settings, logger, [*callbacks, epochs])
+    divides_itself = isinstance(data["train_dataloaders"].sampler, EvenBatches)
+    callbacks = [_SetUp(settings.compile), *callbacks, epochs]
     resume_from = resume_file.absolute() if resume_file.exists() else None
     try:
         with warnings.catch_warnings(), epochs.bars:
-            warnings.simplefilter("ignore", PossibleUserWarning)  # advice on workers and logging
-            warnings.filterwarnings("ignore", ".*LeafSpec")
+            _quieten()
+            trainer = _trainer(settings, logger, callbacks, divides_itself)
             trainer.fit(module.train(), ckpt_path=resume_from, weights_only=True, **data)
     except SystemExit:
         if not trainer.received_sigterm:
             raise KeyboardInterrupt from None  # Lightning turns this one into exit status 1
     if trainer.received_sigterm:  # and this one into 0
         raise SystemExit(128 + signal.SIGTERM)
-    require(trainer.global_step, "Training took no step. Check the trainer's limits.")
+    require(resume_file.exists(), "Training took no step. Check the trainer's limits.")
     require(
         all(weight.isfinite().all() for weight in module.parameters()),
         "Training diverged. Lower the learning rate.",
     )
-    return epochs.history
+    # From the file, since under DDP the epochs ran in other processes.
+    saved = torch.load(resume_file, map_location="cpu", weights_only=True)
+    return saved["callbacks"][epochs.state_key]["history"]
 
 
 def _trainer(
-    settings: TrainerSettings, logger: Logger | None, callbacks: list[pl.Callback]
+    settings: TrainerSettings,
+    logger: Logger | None,
+    callbacks: list[pl.Callback],
+    divides_itself: bool,
 ) -> pl.Trainer:
     device = torch.device("cpu") if settings.accelerator == "cpu" else best_device()
-    fast = "bf16-mixed" if fast_dtype(device) == torch.bfloat16 else 32
+    arguments = asdict(settings) | {
+        "precision": settings.precision or _PRECISIONS[fast_dtype(device)]
+    }
+    del arguments["compile"]
     try:
         return pl.Trainer(
-            **asdict(settings) | {"precision": settings.precision or fast},
-            devices=1,
+            **arguments,
+            # Plain DDP would run the whole command again for each rank. Spawned ranks only train,
+            # and with this environment they are spawned inside a SLURM job too.
+            strategy="ddp_spawn" if settings.devices > 1 else "auto",
+            plugins=[LightningEnvironment(), _AtomicCheckpoints()],
+            use_distributed_sampler=not divides_itself,
             benchmark=not settings.deterministic,
             logger=logger or False,
             callbacks=callbacks,
@@ -85,6 +103,43 @@ def _trainer(
         )
     except (MisconfigurationException, ValueError) as error:
         raise QcnetError(f"Change the trainer settings: {error}") from error
+
+
+def _quieten() -> None:
+    for name in ("pytorch_lightning", "lightning_fabric"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    warnings.simplefilter("ignore", PossibleUserWarning)  # advice on workers and logging
+    warnings.filterwarnings("ignore", ".*LeafSpec")
+
+
+class _AtomicCheckpoints(TorchCheckpointIO):
+    """Lightning's own saving stages on another file system, and swallows a PermissionError."""
+
+    def save_checkpoint(
+        self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None
+    ) -> None:
+        with atomic(Path(path)) as draft, draft.open("wb") as file:
+            torch.save(checkpoint, file)
+
+
+class _SetUp(pl.Callback):
+    """What each process does for itself before it trains."""
+
+    def __init__(self, compile: bool | None):
+        self.compile = compile
+
+    def setup(self, trainer: pl.Trainer, module: pl.LightningModule, stage: str) -> None:
+        _quieten()
+
+    def on_train_start(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
+        long = trainer.estimated_stepping_batches >= _STEPS_WORTH_COMPILING
+        if self.compile or (self.compile is None and long and module.device.type == "cuda"):
+            import torch._dynamo
+
+            torch._dynamo.config.suppress_errors = True
+            for trunk in module.modules():
+                if isinstance(trunk, Trunk):
+                    trunk.compile()
 
 
 class _Epochs(pl.Callback):
@@ -103,6 +158,7 @@ class _Epochs(pl.Callback):
 
     def on_train_start(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
         batches = int(trainer.estimated_stepping_batches) * trainer.accumulate_grad_batches
+        in_worker.set(in_worker.get() or not trainer.is_global_zero)
         self._advance = self.bars.enter_context(bar("Training", batches))
         self._advance(trainer.global_step * trainer.accumulate_grad_batches)
         self._start = time.perf_counter() - (self.history[-1]["seconds"] if self.history else 0)
@@ -120,5 +176,7 @@ class _Epochs(pl.Callback):
         if trainer.logger:
             by_epoch = {f"by_epoch/{name}": value for name, value in metrics.items()}
             trainer.logger.log_metrics(by_epoch, self.first_epoch + epoch)
-        with atomic(self.resume_file) as draft:
-            trainer.save_checkpoint(draft, weights_only=False)
+        trainer.save_checkpoint(self.resume_file, weights_only=False)
+
+    def on_train_end(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
+        self.bars.close()

@@ -13,7 +13,11 @@ class TrainerSettings:
         max_epochs: Epochs in each round.
         max_steps: Stop a round after this many steps; -1 for no limit.
         accelerator: auto, cpu, cuda or mps.
-        precision: As Lightning names it. By default bf16-mixed where the hardware has it, else 32.
+        devices: How many to train on, through DDP. They divide each batch between them.
+        precision: As Lightning names it. By default bf16-mixed where the hardware has it,
+            16-mixed on older GPUs, else 32.
+        compile: Use torch.compile, which repays its start-up only on long runs. Whatever it
+            cannot compile runs as usual. By default, for long runs on CUDA.
         check_val_every_n_epoch: How often to score the held-out patches, for the curves only.
         limit_train_batches: At most this many batches in an epoch.
         accumulate_grad_batches: Batches to each optimiser step.
@@ -24,7 +28,9 @@ class TrainerSettings:
     max_epochs: int = 80
     max_steps: int = -1
     accelerator: str = "auto"
+    devices: int = 1
     precision: str | int | None = None
+    compile: bool | None = None
     check_val_every_n_epoch: int = 4
     limit_train_batches: int | None = None
     accumulate_grad_batches: int = 1
@@ -32,5 +38,5 @@ class TrainerSettings:
     deterministic: bool = False
 
     def __post_init__(self) -> None:
-        for name in ("max_epochs", "check_val_every_n_epoch", "accumulate_grad_batches"):
+        for name in ("max_epochs", "devices", "check_val_every_n_epoch", "accumulate_grad_batches"):
             require(getattr(self, name) >= 1, f"trainer.{name} must be at least 1.")

@@ -2,6 +2,7 @@
 
 import math
 import os
+import random
 from typing import Any
 
 import cv2
@@ -81,13 +82,15 @@ class Augmentation:
     def __init__(self, degrees: float = 45, stain_scale: float = 0.15, stain_shift: float = 0.03):
         transforms = [RotatedCrop(degrees), StainJitter(stain_scale, stain_shift)]
         self._pipeline = albumentations.Compose(transforms, is_check_shapes=False)
+        self._draws = random.Random()
+        self._pipeline.set_random_state(np.random.default_rng(0), self._draws)
 
-    def reseed(self, seed: int) -> None:
-        """Start a new stream. Without this, forked workers all repeat the same one."""
-        self._pipeline.set_random_seed(seed)
+    def __call__(self, rgb: Image, mask: Image, seed: int) -> Image:
+        """Take an (H, W, 3) image and its (H, W) mask to a (100, 100, 4) crop, mask last.
 
-    def __call__(self, rgb: Image, mask: Image) -> Image:
-        """Take an (H, W, 3) image and its (H, W) mask to a (100, 100, 4) crop, mask last."""
+        Each crop has its own seed, since forked workers would all repeat one running stream.
+        """
+        self._draws.seed(seed)
         crop = self._pipeline(image=rgb, mask=mask)
         stacked = np.asarray(cv2.cvtColor(crop["image"], cv2.COLOR_RGB2RGBA), np.uint8)
         stacked[..., 3] = crop["mask"]

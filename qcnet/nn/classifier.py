@@ -11,7 +11,7 @@ from qcnet.core.errors import require
 from qcnet.core.records import PATCH_SIDE
 from qcnet.nn.crops import SharedCrops
 from qcnet.nn.described import DescribedModule
-from qcnet.nn.hardware import fast_dtype
+from qcnet.nn.hardware import fast_dtype, in_batches
 from qcnet.nn.muon import Muon
 from qcnet.nn.network import Trunk, dense_head
 
@@ -106,6 +106,7 @@ class QCNet(DescribedModule):
             on_step=False,
             on_epoch=True,
             logger=False,
+            sync_dist=True,
             batch_size=len(targets),
         )
         return loss
@@ -133,10 +134,8 @@ class FrozenQCNet(nn.Module):
         )
         if not len(patches):
             return torch.empty(0, 25, self.channels, device=self.device)
-        # A CPU is fastest on one patch at a time, whose maps then stay in its cache.
-        batches = patches.split(1 if self.device.type == "cpu" else 32)
         with torch.autocast(self.device.type, enabled=False):
-            return torch.cat([self.crops(_unit_range(batch.to(self.device))) for batch in batches])
+            return in_batches(lambda each: self.crops(_unit_range(each)), patches, self.device, 64)
 
     @torch.no_grad()
     def judge(self, features: Tensor) -> Tensor:

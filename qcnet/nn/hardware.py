@@ -1,6 +1,9 @@
 """Which device and number format the network runs in."""
 
+from collections.abc import Callable
+
 import torch
+from torch import Tensor
 
 
 def best_device() -> torch.device:
@@ -9,9 +12,35 @@ def best_device() -> torch.device:
 
 
 def fast_dtype(device: torch.device) -> torch.dtype:
-    """bfloat16 where the hardware has it. Emulated, it is slower than float32."""
+    """The narrowest float that the hardware runs natively. Emulated, one is slower than float32."""
     if device.type == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+        if torch.cuda.is_bf16_supported(including_emulation=False):
+            return torch.bfloat16
+        has_tensor_cores = torch.cuda.get_device_capability(device)[0] >= 7
+        return torch.float16 if has_tensor_cores else torch.float32
+    native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
     return torch.bfloat16 if native else torch.float32
+
+
+def in_batches(
+    function: Callable[[Tensor], Tensor], inputs: Tensor, device: torch.device, most: int
+) -> Tensor:
+    """Apply a function to non-empty inputs on a device, in the batches that suit it.
+
+    A CPU is fastest on one at a time, whose maps then stay in its cache. A GPU takes up to `most`,
+    halved until they fit its memory, and is sent the next while it works on the last.
+    """
+    if device.type == "cuda" and inputs.device.type == "cpu":
+        inputs = inputs.pin_memory()
+    results: list[Tensor] = []
+    done, size = 0, 1 if device.type == "cpu" else max(1, most)
+    while done < len(inputs):
+        try:
+            batch = inputs[done : done + size].to(device, non_blocking=device.type == "cuda")
+            results.append(function(batch))
+            done += size
+        except torch.OutOfMemoryError:
+            if size == 1:
+                raise
+            size //= 2
+    return torch.cat(results)

@@ -63,15 +63,23 @@ class Result:
     history: list[dict[str, float]]
 
 
+def open_arm(study: Study, oracle: Oracle, settings: SimulateSettings, arm: Arm) -> None:
+    """Run an arm's first round, unless it has been."""
+    run = _Run(study, oracle, settings, arm)
+    run.ask(0)
+    run.result(0, fitted=0)
+    run.loop.data.board.finalize("success")
+
+
 def rehearse(
-    study: Study, oracle: Oracle, settings: SimulateSettings, arm: Arm, twin: Arm
+    study: Study, oracle: Oracle, settings: SimulateSettings, arms: tuple[Arm, Arm]
 ) -> list[Result]:
     """Run an arm's remaining rounds, and return the results of all.
 
     Args:
-        twin: The first arm with this learner and seed. Their first rounds are the same, so that
-            one is fitted only once.
+        arms: The arm, and an opened one with its learner and seed whose first round it takes.
     """
+    arm, twin = arms
     run = _Run(study, oracle, settings, arm)
     results: list[Result] = []
     for round in range(settings.rounds + 1):
@@ -89,8 +97,9 @@ def rehearse(
                 and result.row["accuracy"] >= settings.target_accuracy
             ):
                 break
-    if run.scores:
-        log_settings(run.loop, run.scores, protocol=settings.protocol, labels_per_round=arm.batch)
+    if results:
+        final = {name: results[-1].row.get(name, np.nan) for name in ("accuracy", "auc", "dice")}
+        log_settings(run.loop, final, protocol=settings.protocol, labels_per_round=arm.batch)
     return results
 
 
@@ -98,7 +107,6 @@ class _Run:
     def __init__(self, study: Study, oracle: Oracle, settings: SimulateSettings, arm: Arm):
         self.study, self.oracle, self.settings, self.arm = study, oracle, settings, arm
         self.folder = arm.folder(study)
-        self.scores: dict[str, float] = {}
         answered = oracle.answers != UNLABELLED
         self.test = patient_split(study, answered, arm.seed, settings.folds) & answered
         self.training = answered & ~self.test
@@ -157,14 +165,14 @@ class _Run:
         probabilities = self.loop.probabilities(rows)
         decided, targets = data.test_set()
         of_decided = probabilities[np.searchsorted(rows, decided)]
-        self.scores = classification_scores(of_decided, targets)
+        scores = classification_scores(of_decided, targets)
         if self.oracle.dice is not None:
-            self.scores |= dice_scores(probabilities, self.oracle.dice[rows])
+            scores |= dice_scores(probabilities, self.oracle.dice[rows])
         curve = roc(of_decided, targets)
-        log_scores(data.board, self.scores, curve, labels)
+        log_scores(data.board, scores, curve, labels)
         say(
             f"{arm.learner_name}, {arm.strategy_name}, seed {arm.seed}: "
-            f"{self.scores['accuracy']:.1%} with {labels} labels, fitted in {seconds:.1f} s"
+            f"{scores['accuracy']:.1%} with {labels} labels, fitted in {seconds:.1f} s"
         )
         row = {
             "learner": arm.learner_name,
@@ -177,7 +185,7 @@ class _Run:
             "labels_per_round": arm.batch,
             "test_patches": len(targets),
         }
-        return Result(row | self.scores, curve, history)
+        return Result(row | scores, curve, history)
 
     def _first_patches(self) -> list[PatchId]:
         """Random training patches: the same for every learner and strategy with this seed."""

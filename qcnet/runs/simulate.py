@@ -1,7 +1,8 @@
 """`qcnet simulate`: every learner and strategy against an oracle, on the same splits."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import TypeVar
@@ -12,10 +13,12 @@ from qcnet.active.oracles import Oracle, label_oracle, truth_oracle
 from qcnet.active.strategies import Random, Strategy
 from qcnet.core.errors import require
 from qcnet.core.locks import exclusive
-from qcnet.core.progress import say, track
+from qcnet.core.parallel import parallel_map
+from qcnet.core.progress import say
 from qcnet.learn.learners import Learner
+from qcnet.nn.hardware import best_device
 from qcnet.runs.comparison import write_comparison, write_results
-from qcnet.runs.rehearse import Arm, Result, rehearse
+from qcnet.runs.rehearse import Arm, Result, open_arm, rehearse
 from qcnet.runs.settings import SimulateSettings
 from qcnet.study.study import Study
 
@@ -30,8 +33,8 @@ def simulate(inputs: list[Path], out: Path, settings: SimulateSettings) -> int:
         strategies = _by_name(settings.strategies or [settings.strategy])
         strategies.setdefault(Random.name, Random())
         oracle = _oracle(study, settings)
-        for learner in learners.values():  # so that a wrong setting stops the run at its start
-            learner.encoder(study)
+        for encoder in [learner.encoder(study) for learner in learners.values()]:
+            study.table(encoder)
         arms = [
             Arm(learner, learners[learner], strategy, strategies[strategy], batch, seed)
             for seed, learner, batch, strategy in product(
@@ -42,15 +45,27 @@ def simulate(inputs: list[Path], out: Path, settings: SimulateSettings) -> int:
             )
         ]
         results: list[Result] = []
-        firsts: dict[tuple[str, int], Arm] = {}
-        for arm in track(arms, "Simulating"):
-            twin = firsts.setdefault((arm.learner_name, arm.seed), arm)
-            results += rehearse(study, oracle, settings, arm, twin)
+        for finished in _rehearse_all(study, oracle, settings, arms):
+            results += finished
             write_results(out, results)
         require(results, "No round had labels for two candidates. Raise initial_labels or rounds.")
         write_comparison(out, results, settings)
         say(f"Tables and figures are in {out}. For the curves: tensorboard --logdir {out}")
     return 1 if study.failures else 0
+
+
+def _rehearse_all(
+    study: Study, oracle: Oracle, settings: SimulateSettings, arms: list[Arm]
+) -> Iterator[list[Result]]:
+    """Arms of one learner and seed share their first round, so those are all fitted first."""
+    twins: dict[tuple[str, int], Arm] = {}
+    pairs = [(arm, twins.setdefault((arm.learner_name, arm.seed), arm)) for arm in arms]
+    # A GPU takes one arm at a time, and a few arms do not repay starting processes.
+    alone = best_device().type != "cpu" or settings.trainer.devices > 1 or settings.seeds == 1
+    pool = settings.scheduler or (0 if alone else settings.workers)
+    given = study, oracle, settings
+    list(parallel_map(partial(open_arm, *given), [*twins.values()], "First rounds", pool))
+    return parallel_map(partial(rehearse, *given), pairs, "Later rounds", pool)
 
 
 def _oracle(study: Study, settings: SimulateSettings) -> Oracle:

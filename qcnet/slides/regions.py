@@ -63,7 +63,9 @@ def region_labels(
             unmatched[_shown(each, field)] += 1
     matched = np.array([label is not None for label in classes], bool)
     areas = _class_areas(geometries[matched], np.array(classes, object)[matched])
-    labels = {corner: label for label, area in areas.items() for corner in _patches(area, grid)}
+    labels = {
+        corner: label for label, area in areas.items() for corner in patches_inside(area, grid)
+    }
     if notes := source.notes or ("" if names else "holds no regions"):
         say(f"{path}: {notes}.")
     return RegionLabels(labels, dict(unmatched))
@@ -145,7 +147,7 @@ def _class_areas(regions: Geometries, classes: Geometries) -> dict[str, shapely.
     return {label: shapely.union_all(kept[classes == label]) for label in dict.fromkeys(classes)}
 
 
-def _patches(area: shapely.Geometry, grid: Grid) -> Iterator[tuple[int, int]]:
+def patches_inside(area: shapely.Geometry, grid: Grid) -> Iterator[tuple[int, int]]:
     """The corners of the patches that lie more than half inside an area."""
     lefts = np.arange(0, grid.width, grid.patch_width)
     rights = np.minimum(lefts + grid.patch_width, grid.width)

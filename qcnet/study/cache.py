@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from qcnet.core.errors import SlideError
 from qcnet.core.files import atomic, digest
 from qcnet.core.geometry import Box, Grid
-from qcnet.core.parallel import parallel_map, worker_count
+from qcnet.core.parallel import Workers, parallel_map, worker_count
 from qcnet.core.records import Patches, Status
 from qcnet.study.slide import OpenSources, Sources, TiledSlide
 
@@ -128,7 +128,7 @@ class PatchTable:
         slides: Sequence[TiledSlide],
         extractor: Extractor,
         fail: Callable[[str, str], None],
-        workers: int | None = None,
+        workers: Workers = None,
     ):
         shards = [shard for slide in slides for shard in _shards(slide, extractor)]
         missing = [shard for shard in shards if shard.load() is None]

@@ -24,6 +24,7 @@ class StudySettings:
         region_field: Where Aperio XML regions keep their label, if it cannot be found unaided.
         workers: Processes for preparing and loading patches; 0 for none. By default, to suit
             the machine.
+        scheduler: The address of a Dask scheduler, to prepare, predict and simulate on a cluster.
         seed: Seeds every random choice.
     """
 
@@ -33,7 +34,13 @@ class StudySettings:
     classes: list[str] | None = None
     region_field: str | None = None
     workers: int | None = None
+    scheduler: str | None = None
     seed: int = 0
+
+    @property
+    def pool(self) -> int | str | None:
+        """Where tasks run, as `parallel_map` takes it."""
+        return self.scheduler or self.workers
 
     def __post_init__(self) -> None:
         for name, (low, high) in {"patch_px": PATCH_PX_RANGE, "mpp": MPP_RANGE}.items():

@@ -14,6 +14,7 @@ from qcnet.core.errors import SlideError, UnreadableRegionError
 from qcnet.core.files import atomic, digest, fingerprint
 from qcnet.core.geometry import Box, Grid
 from qcnet.core.records import PATCH_SIDE, Patches, SlideEntry, Status
+from qcnet.imaging import segmenter
 from qcnet.slides.candidate import Candidate
 from qcnet.slides.imported import open_import
 from qcnet.slides.reader import Slide
@@ -47,7 +48,7 @@ class Sources:
 
         def keyed(source: Path | float) -> object:
             if not isinstance(source, Path):
-                return source
+                return source, segmenter.VERSION
             if not source.exists():
                 raise SlideError(f"{source} does not exist. Check its path in the manifest.")
             return fingerprint(source)

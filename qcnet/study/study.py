@@ -67,7 +67,7 @@ class Study:
 
         tile = partial(_tile, candidates, self.folder / "cache", self.patch_px)
         self.slides: list[TiledSlide] = []
-        found = parallel_map(tile, entries, "Finding tissue", settings.workers, threads=True)
+        found = parallel_map(tile, entries, "Finding tissue", settings.pool, threads=True)
         for entry, slide in zip(entries, found, strict=True):
             if isinstance(slide, str):
                 self.fail(entry.id, slide)
@@ -106,6 +106,9 @@ class Study:
         classes = self.classes if self.tiles else ()
         defaults = {"patch_px": self.patch_px, "gains": self.gains, "classes": classes}
         write_text(self.folder / "study.json", json.dumps(defaults))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_tables": {}}  # a worker reads them from the cache
 
     def __len__(self) -> int:
         return len(self.slide_of)
@@ -160,7 +163,7 @@ class Study:
         )
         key = digest(extractor.name, [extractor.key(slide.sources) for slide in self.slides])
         if key not in self._tables:
-            self._tables[key] = PatchTable(self.slides, extractor, self.fail, self.settings.workers)
+            self._tables[key] = PatchTable(self.slides, extractor, self.fail, self.settings.pool)
         return self._tables[key]
 
     @property

@@ -10,9 +10,7 @@ RULER = np.stack([X, Y, np.full_like(X, 200)], axis=-1).astype(np.uint8)
 
 
 def crop(seed, rgb, mask, **settings):
-    augmentation = Augmentation(**settings)
-    augmentation.reseed(seed)
-    return augmentation(rgb, mask)
+    return Augmentation(**settings)(rgb, mask, seed)
 
 
 @given(st.integers(0, 2**31))

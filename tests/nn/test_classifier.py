@@ -10,6 +10,7 @@ from torch.utils.flop_counter import FlopCounterMode
 import qcnet
 from qcnet import QCNet, QcnetError
 from qcnet.nn import crops
+from qcnet.nn.hardware import in_batches
 
 needs_gpu = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
 DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
@@ -130,3 +131,16 @@ def test_a_newer_format_is_refused(tmp_path):
     QCNet(0.05).save(tmp_path / "new.ckpt", qcnet={"format": 99, "kind": "cnn", "unknown": 1})
     with pytest.raises(QcnetError, match=r"format 99.*Upgrade qcnet"):
         qcnet.load(tmp_path / "new.ckpt")
+
+
+def test_batches_are_halved_until_they_fit():
+    sizes = []
+
+    def cramped(batch):
+        if len(batch) > 5:
+            raise torch.OutOfMemoryError
+        sizes.append(len(batch))
+        return batch
+
+    assert in_batches(cramped, torch.zeros(11), torch.device("meta"), most=16).shape == (11,)
+    assert sizes == [4, 4, 3]

@@ -1,0 +1,36 @@
+"""Running tasks on a Dask cluster whose workers see the same files, at the same paths."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import TypeVar
+
+from qcnet.core.errors import QcnetError
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_CONNECT_SECONDS = 15
+
+
+def cluster_map(function: Callable[[T], R], tasks: Sequence[T], address: str) -> Iterator[R]:
+    """Yield `function(task)` for each task, in order. Dask reruns those of a worker that dies."""
+    try:
+        from distributed import Client
+    except ImportError as error:
+        raise QcnetError("The scheduler setting needs Dask. Install qcnet[cluster].") from error
+    try:
+        client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise QcnetError(
+            f"No Dask scheduler answers at {address}: {error}. Check the address."
+        ) from error
+    with client:
+        # Bound in a partial, since Dask would take the tuples and strings in a task for its own.
+        futures = client.map(_call, [partial(function, task) for task in tasks], pure=False)
+        futures.reverse()
+        while futures:  # letting go of each result as it is used
+            yield futures.pop().result()
+
+
+def _call(work: Callable[[], R]) -> R:
+    return work()
