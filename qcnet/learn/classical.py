@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from qcnet.core.card import Card, unreadable
 from qcnet.core.files import atomic
@@ -21,6 +21,7 @@ from qcnet.imaging.tile_features import TILE_FEATURE_NAMES
 from qcnet.learn.forest import RandomForest
 from qcnet.learn.learners import Forest, Learner
 from qcnet.learn.model import Model
+from qcnet.learn.skops_import import import_skops
 from qcnet.study.cache import Encoder, Values
 from qcnet.study.slide import Sources
 from qcnet.study.tiles import TileFeatures
@@ -70,23 +71,25 @@ class ClassicalModel(Model):
         probabilities[:, self.estimator.classes_] = self.estimator.predict_proba(values)
         return probabilities
 
-    def save(self, path: Path) -> None:
-        import skops.io  # slow, as it imports every estimator
+    def _as_patches(self, images: ArrayLike, masks: ArrayLike | None) -> Patches:
+        patches = super()._as_patches(images, masks)
+        # Tile features resize for themselves, and going by way of another size would blur texture.
+        return replace(patches, rgb=np.asarray(images)) if self.card.feature_mpp else patches
 
+    def save(self, path: Path) -> None:
         stored = {"qcnet": self.card.stored()}
         if isinstance(self.estimator, RandomForest):
             stored["forest"] = self.estimator.arrays()
         else:
             stored["estimator"] = self.estimator
         with atomic(path) as draft:
-            skops.io.dump(stored, draft, compression=zipfile.ZIP_DEFLATED, compresslevel=1)
+            import_skops().dump(stored, draft, compression=zipfile.ZIP_DEFLATED, compresslevel=1)
 
     @classmethod
     def load(cls, path: Path) -> ClassicalModel:
-        import skops.io
-
+        skops = import_skops()
         try:
-            stored = skops.io.load(path, trusted=_TRUSTED_TYPES)
+            stored = skops.load(path, trusted=_TRUSTED_TYPES)
         except Exception as error:  # a damaged file fails in any way at all
             raise unreadable(path) from error
         card = Card.of(stored, path)

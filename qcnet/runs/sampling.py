@@ -65,7 +65,7 @@ def compare(images: Images, trees: int, settings: SamplingSettings, cache: Path)
         for name, subset in pairs
     ]
     missing = [task for task in tasks if not task.path.exists()]
-    list(parallel_map(_Task.sit, missing, "Sampling", settings.workers))
+    list(parallel_map(_Task.sit, missing, "Sampling", settings.pool))
     return {pair: task.runs() for pair, task in zip(pairs, tasks, strict=True)}
 
 

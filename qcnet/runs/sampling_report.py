@@ -63,13 +63,11 @@ def _figure(summary: pd.DataFrame) -> Figure:
     figure, (accuracy, samples) = figures.panels(2, sharey=False)
     for index, (strategy, own) in enumerate(summary.groupby("strategy", sort=False)):
         tint, label = figures.line_colour(index), str(strategy).replace("_", " ").title()
-        for axes, name in ((accuracy, "accuracy"), (samples, "samples")):
-            mean, margin = own[name], np.nan_to_num(own[f"{name}_margin"])
-            style = {"color": tint, "marker": "osD^v"[index], "markersize": 4}
-            axes.plot(own["images"], mean, label=label, **style)  # type: ignore[arg-type]
-            axes.fill_between(
-                own["images"], mean - margin, mean + margin, color=tint, alpha=0.15, lw=0
-            )
+        for axes, name, most in ((accuracy, "accuracy", 1), (samples, "samples", None)):
+            mean, margin = own[name].to_numpy(), np.nan_to_num(own[f"{name}_margin"])
+            low, high = np.clip([mean - margin, mean + margin], 0, most)
+            axes.plot(own["images"], mean, f"{'osD^v'[index]}-", color=tint, ms=4, label=label)
+            axes.fill_between(own["images"], low, high, color=tint, alpha=0.15, lw=0)
             axes.set_xlabel("Training images")
             axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     majority = summary.groupby("images")["majority"].mean()
