@@ -48,7 +48,7 @@ def match(inputs: Sequence[Path], out: Path, settings: PredictSettings) -> Match
     patch_px = settings.patch_px or card.patch_px or study.get("patch_px") or DEFAULT_PATCH_PX
     gains = settings.gains or card.gains or study.get("gains")
     entries = read_inputs(inputs, settings.mpp, gains)
-    found = dict(max((entry.candidates for entry in entries), key=len))
+    found = dict(max(entries, key=lambda entry: len(entry.candidates)).candidates)
     found |= {name: source for entry in entries for name, source in entry.candidates.items()}
     built_in = not any(isinstance(source, Path) for source in found.values())
     if settings.gains and not built_in:
