@@ -52,7 +52,9 @@ class Scorer(DescribedModule):
     centre: Tensor
     projection: Tensor
 
-    def __init__(self, width: float = 0.2, learning_rate: float = 0.01, weight_decay: float = 0.05):
+    def __init__(
+        self, width: float = 0.125, learning_rate: float = 0.01, weight_decay: float = 0.05
+    ):
         super().__init__()
         require(width > 0, f"width must be above 0, not {width}.")
         settings = {"width": width, "learning_rate": learning_rate, "weight_decay": weight_decay}

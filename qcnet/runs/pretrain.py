@@ -18,6 +18,7 @@ from qcnet.core.parallel import parallel_map
 from qcnet.core.progress import say, track
 from qcnet.learn.board import Board, ShowCrops
 from qcnet.learn.trainer import fit
+from qcnet.nn.described import read_checkpoint
 from qcnet.nn.pretraining import TILE_PX, FaultyCrops, FreshIndices, Tile, generated_tile
 from qcnet.nn.scorer import Scorer, working_side
 from qcnet.runs.pretrain_settings import PretrainSettings
@@ -50,10 +51,10 @@ def pretrain(inputs: list[Path], out: Path, settings: PretrainSettings) -> int:
     start = settings.checkpoint and fingerprint(settings.checkpoint)
     key = digest(study.key, start, replace(settings, workers=None))
     resume_file = study.folder / f"unfinished-{key}.ckpt"
-    # On resuming, workers start fetching before `current_epoch` has caught up with this count.
+    # Workers start fetching before Lightning has restored the epoch.
+    done = read_checkpoint(resume_file)[0]["epoch"] + 1 if resume_file.exists() else 0
     fresh = FreshIndices(
-        settings.steps_per_epoch * settings.batch_size,
-        lambda: scorer.trainer.fit_loop.epoch_progress.current.processed,
+        settings.steps_per_epoch * settings.batch_size, lambda: max(done, scorer.current_epoch)
     )
     history = fit(
         scorer,

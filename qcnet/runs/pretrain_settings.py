@@ -31,7 +31,7 @@ class PretrainSettings(StudySettings):
     """
 
     checkpoint: Path | None = None
-    width: float = 0.2
+    width: float = 0.125
     learning_rate: float = 0.01
     weight_decay: float = 0.05
     batch_size: int = 8
