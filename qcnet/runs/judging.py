@@ -53,7 +53,7 @@ class Judge:
         self, study: Study, slides: Sequence[TiledSlide]
     ) -> Iterator[tuple[TiledSlide, NDArray[np.uint8], Scores]]:
         """Yield each slide that can be read, with its patches' statuses and scores."""
-        workers = study.settings.workers
+        workers = study.settings.pool
         shards = sum(-(-len(slide) // SHARD_PATCHES) for slide in slides)
         with _cores_shared(min(worker_count(workers), shards)):
             table = PatchTable(slides, self._encoder, study.fail, workers)

@@ -43,7 +43,9 @@ def predict(inputs: list[Path], out: Path, settings: PredictSettings) -> int:
     with exclusive(out, "predicting"):
         matched = match(inputs, out, settings)
         _protect(inputs, matched.entries, out)
-        settings = replace(settings, patch_px=matched.patch_px)
+        settings = replace(settings, patch_px=matched.patch_px, classes=[])
+        if matched.model.card.tiles:
+            settings = replace(settings, classes=list(matched.classes), nuclei=False)
         summaries = _Prediction(matched, out, settings).run()
         write_cohort(out, matched, settings, summaries)
     counts = Counter(summary.status for summary in summaries)
@@ -73,7 +75,7 @@ class _Prediction:
             say(f"Up to date already: {len(self._summaries)} of {len(entries)} slides.")
         pending = self._pending(entries)
         with bar("Slides", len(pending)) as self._advance:
-            for entry in pending:
+            for entry in () if self._settings.classes else pending:
                 if absent := [name for name in self._match.classes if name not in entry.candidates]:
                     self._fail(
                         entry,
@@ -91,7 +93,7 @@ class _Prediction:
         except (SlideError, OSError):
             sources = None  # the slide is about to fail, so no record will hold this
         settings = asdict(self._settings)
-        for irrelevant in ("checkpoint", "gains", "seed", "workers"):
+        for irrelevant in ("checkpoint", "gains", "learner", "seed", "workers", "scheduler"):
             del settings[irrelevant]
         model = self._match.key, self._match.classes
         return digest(version("qcnet"), sources, model, settings, self._overrides.key(entry))
@@ -102,7 +104,7 @@ class _Prediction:
     def _predict(self, entries: Sequence[SlideEntry]) -> None:
         if not (entries := self._pending(entries)):
             return
-        import_ahead(entries, self._out / "cache", self._settings.workers)
+        import_ahead(entries, self._out / "cache", self._settings.pool)
         study = Study(entries, self._out, self._settings)
         judge = Judge(self._match.model.fitted_to(study), study.classes, self._match.key)
         labels = self._overrides.codes(study)
@@ -118,7 +120,7 @@ class _Prediction:
                     continue
                 label = labels[study.rows(slide.id)]
                 decisions = Decisions.of(
-                    study.classes, slide.grid, slide.corners, status, scores, label
+                    study.classes, slide.grid, slide.corners, status, scores, label, study.tiles
                 )
                 if self._settings.choose_per == "slide":
                     decisions = decisions.unanimous(slide.tissue)
@@ -135,7 +137,7 @@ class _Prediction:
             for slide, decisions in (decided if settings.nuclei else ())
             for part in nuclei_parts(slide.sources, decisions, results[slide.id].folder)
         ]
-        counts = parallel_map(NucleiPart.write, parts, "Merging nuclei", settings.workers, brief)
+        counts = parallel_map(NucleiPart.write, parts, "Merging nuclei", settings.pool, brief)
         written: dict[str, dict[Path, int]] = defaultdict(dict)
         for part, count in zip(parts, counts, strict=True):
             written[part.sources.entry.id][part.path] = count
@@ -147,10 +149,11 @@ class _Prediction:
                 self._keys[slide.id],
                 settings.uncertain_above,
                 written[slide.id],
+                self._match.background,
             )
             for slide, decisions in decided
         ]
-        for summary in parallel_map(Finishing.run, steps, "Writing", settings.workers, brief):
+        for summary in parallel_map(Finishing.run, steps, "Writing", settings.pool, brief):
             if summary.message:
                 say(f"Slide {summary.slide} is {summary.status}: {summary.message}")
             self._record(summary)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from qcnet.core.errors import SlideError
 from qcnet.core.files import write_text
-from qcnet.core.parallel import parallel_map
+from qcnet.core.parallel import Workers, parallel_map
 from qcnet.core.records import SlideEntry
 from qcnet.slides.alignment import Alignment, check_alignment
 from qcnet.study.slide import OpenSources, Sources, TiledSlide
@@ -35,14 +35,14 @@ def refuse_misaligned(study: Study) -> None:
 
     Their patches stay among the study's rows, so callers must leave out `study.failures`.
     """
-    workers = study.settings.workers
+    workers = study.settings.pool
     problems = parallel_map(_problem, study.slides, "Checking alignment", workers, threads=True)
     for slide, problem in zip(study.slides, problems, strict=True):
         if problem:
             study.fail(slide.id, problem)
 
 
-def import_ahead(entries: Sequence[SlideEntry], cache: Path, workers: int | None) -> None:
+def import_ahead(entries: Sequence[SlideEntry], cache: Path, workers: Workers) -> None:
     """Import large files on every core. A study would use threads, which take turns at parsing."""
     files = {
         (index, name): source.stat().st_size
