@@ -32,11 +32,8 @@ def write_cohort(
     slides = ((_legible(each.slide), Decisions.load(each.decisions)) for each in done)
     write_patch_table(out / "patches.csv", scores, slides)
     write_report(out, matched, settings, summaries)
-    write_table(
-        out / "slides.csv",
-        [*_FIELDS, *(f"share:{name}" for name in matched.classes), "folder"],
-        (map(_legible, _row(summary, matched.classes)) for summary in summaries),
-    )
+    rows = [_row(summary, matched) for summary in summaries]
+    write_table(out / "slides.csv", list(rows[0]), (map(_legible, row.values()) for row in rows))
     listed = {each.folder.name for each in done}
     if others := {path.parent.name for path in out.glob("*/patches.geojson")} - listed:
         say(
@@ -50,9 +47,13 @@ def _legible(cell: T) -> T | str:
     return cell.encode(errors="replace").decode() if isinstance(cell, str) else cell
 
 
-def _row(summary: Summary, classes: Sequence[str]) -> list[object]:
-    return [
-        *(getattr(summary, name) for name in _FIELDS),
-        *(summary.chosen[name] / summary.patches if summary.patches else None for name in classes),
-        "" if summary.status == FAILED else folder_name(summary.slide),
-    ]
+def _row(summary: Summary, matched: Match) -> dict[str, object]:
+    row = {name: getattr(summary, name) for name in _FIELDS}
+    for name in matched.classes:
+        row[f"share:{name}"] = summary.chosen[name] / summary.patches if summary.patches else None
+    if matched.model.card.tiles:
+        areas, tissue = summary.areas, summary.tissue_mm2
+        row |= {f"mm2:{name}": areas.get(name) for name in matched.classes}
+        kinds = [name for name in matched.classes if name not in matched.background]
+        row |= {f"tissue_share:{name}": areas[name] / tissue if tissue else None for name in kinds}
+    return row | {"folder": "" if summary.status == FAILED else folder_name(summary.slide)}

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from qcnet.active.certainty import uncertain
 from qcnet.active.strategies import uncertainty
 from qcnet.core.files import atomic
 from qcnet.core.geometry import Grid
@@ -26,7 +27,7 @@ PROBABILITY, QUALITY, REJECTION = "p:", "quality:", "rejection"
 
 @dataclass(frozen=True)
 class Decisions:
-    """The N patches of tissue in one slide. The classes may be candidates or kinds of tissue.
+    """The N patches of tissue in one slide.
 
     Attributes:
         corners: (N, 2), each patch's top left level-0 x and y.
@@ -36,6 +37,7 @@ class Decisions:
         label: A person's answer, as a position in `answers`, or `NOTHING`.
         choice: The outcome, likewise. It is never `tie`.
         source: Who made the choice, as a position in `SOURCES`.
+        tiles: The classes are kinds of tissue, not candidates.
     """
 
     classes: tuple[str, ...]
@@ -46,6 +48,7 @@ class Decisions:
     label: NDArray[np.int16]
     choice: NDArray[np.int16]
     source: NDArray[np.uint8]
+    tiles: bool = False
 
     @classmethod
     def of(
@@ -56,6 +59,7 @@ class Decisions:
         status: NDArray[np.uint8],
         scores: dict[str, NDArray[np.float32]],
         label: NDArray[np.int16] | None = None,
+        tiles: bool = False,
     ) -> Decisions:
         """Take each patch's label, or its likeliest class if it has none or is a tie."""
         label = np.full(len(corners), NOTHING, np.int16) if label is None else label
@@ -64,7 +68,7 @@ class Decisions:
         likeliest = np.argmax([scores[PROBABILITY + name] for name in classes], axis=0)
         choice = np.where(stated, label, np.where(ok, likeliest, NOTHING)).astype(np.int16)
         source = np.where(stated, LABEL, MODEL).astype(np.uint8)
-        return cls(classes, grid, corners, status, scores, label, choice, source)
+        return cls(classes, grid, corners, status, scores, label, choice, source, tiles)
 
     def unanimous(self, weights: NDArray[np.float32]) -> Decisions:
         """The same with one class throughout: the likeliest on average, labels counting as sure.
@@ -84,7 +88,7 @@ class Decisions:
 
     @property
     def answers(self) -> tuple[str, ...]:
-        return self.classes + VERDICTS
+        return self.classes if self.tiles else self.classes + VERDICTS
 
     @property
     def classed(self) -> NDArray[np.bool_]:
@@ -120,13 +124,18 @@ class Decisions:
         return self.unanswered & (self.scores.get(REJECTION, 0) > 0.5)
 
     def uncertain(self, above: float) -> NDArray[np.bool_]:
-        """The patches that the model is unsure of, and nobody has answered."""
-        return self.unanswered & (self.uncertainty > above)
+        """The patches that the model is unsure of, and nobody has answered.
+
+        Kinds of tissue go by the two-thirds rule, whatever `above` is.
+        """
+        unsure = uncertain(self.probabilities) if self.tiles else self.uncertainty > above
+        return self.unanswered & unsure
 
     def colours(self, uncertain_above: float) -> NDArray[np.uint8]:
-        """(N, 3), for a heatmap."""
-        uncertain = self.uncertain(uncertain_above)
-        return patch_colours(self.choice, len(self.classes), uncertain, self.rejected)
+        """(N, 3), for a heatmap. Uncertain patches are pale, and uncertain tiles dark."""
+        unsure = self.uncertain(uncertain_above)
+        pale, dark = (False, unsure) if self.tiles else (unsure, self.rejected)
+        return patch_colours(self.choice, len(self.classes), pale, dark)
 
     def save(self, path: Path) -> None:
         """Write an `.npz` file that `load` reads."""
@@ -135,6 +144,7 @@ class Decisions:
                 draft,
                 classes=self.classes,
                 grid=list(vars(self.grid).values()),
+                tiles=self.tiles,
                 names=list(self.scores),
                 scores=list(self.scores.values()),
                 **{name: getattr(self, name) for name in _ARRAYS},
@@ -145,6 +155,7 @@ class Decisions:
         with np.load(path) as stored:
             return cls(
                 classes=tuple(stored["classes"].tolist()),
+                tiles=bool(stored.get("tiles", False)),
                 grid=Grid(*stored["grid"].tolist()),
                 scores=dict(zip(stored["names"].tolist(), stored["scores"], strict=True)),
                 **{name: stored[name] for name in _ARRAYS},

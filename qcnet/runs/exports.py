@@ -14,6 +14,7 @@ from qcnet.formats.qupath_writer import write_features
 from qcnet.formats.table import write_table
 from qcnet.imaging.heatmap import cell_side, heatmap, patch_colours
 from qcnet.runs.decisions import LABEL, NOTHING, SOURCES, Decisions
+from qcnet.slides.class_mask import UNANNOTATED
 
 _COLUMNS = ("slide", "x", "y", "width", "height", "status", "choice", "uncertainty", "source")
 _STATUSES = [status.name.lower() for status in Status]
@@ -64,6 +65,16 @@ def write_heatmaps(
     side = cell_side(grid)
     scale = mpp[0] * grid.patch_width / side, mpp[1] * grid.patch_height / side
     write_pyramid(stem.with_suffix(".tif"), pixels, scale)
+
+
+def write_class_map(path: Path, decisions: Decisions) -> None:
+    """Write a class mask with one pixel for each tile."""
+    grid, classed = decisions.grid, decisions.classed
+    cells = np.full(grid.shape, UNANNOTATED, np.uint8)
+    columns, rows = (decisions.corners[classed] // (grid.patch_width, grid.patch_height)).T
+    cells[rows, columns] = decisions.choice[classed]
+    with atomic(path) as draft:
+        Image.fromarray(cells).save(draft)
 
 
 def _reading_order(decisions: Decisions) -> list[int]:

@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from qcnet.core.files import atomic
+from qcnet.core.geometry import Box
 from qcnet.core.records import Status
 from qcnet.formats.qupath_parts import join_features
 from qcnet.imaging.heatmap import heatmap
 from qcnet.runs.decisions import NOTHING, Decisions
-from qcnet.runs.exports import write_heatmaps, write_patch_features
+from qcnet.runs.exports import write_class_map, write_heatmaps, write_patch_features
 from qcnet.runs.results import SlideResults, Summary
 from qcnet.slides.salvage import read_around_damage
 from qcnet.study.slide import TiledSlide
@@ -34,6 +35,7 @@ class Finishing:
     Attributes:
         key: Covers all that the outputs are made from.
         parts: The files that hold the merged nuclei, if those are wanted, and how many each holds.
+        background: The classes of tile that are not tissue.
     """
 
     slide: TiledSlide
@@ -42,6 +44,7 @@ class Finishing:
     key: str
     uncertain_above: float
     parts: dict[Path, int]
+    background: tuple[str, ...] = ()
 
     def run(self) -> Summary:
         """Write the slide's outputs, and then the record that vouches for them."""
@@ -50,6 +53,8 @@ class Finishing:
         self._write_thumbnail()
         write_patch_features(folder / "patches.geojson", self.decisions, bounds)
         write_heatmaps(folder / "heatmap", self.decisions, self.slide.mpp, self.uncertain_above)
+        if self.decisions.tiles:
+            write_class_map(folder / "classes.png", self.decisions)
         if self.parts:
             join_features(list(self.parts), folder / "nuclei.geojson")
         summary = self._summary()
@@ -75,13 +80,16 @@ class Finishing:
         counts = np.bincount(decisions.choice + 1, minlength=len(decisions.answers) + 1)[1:]
         quality, classed = decisions.quality, decisions.classed
         choosing = len(decisions.classes) > 1
+        areas = self._areas() if decisions.tiles else {}
+        tissue = sum(area for name, area in areas.items() if name not in self.background)
         return Summary(
             slide.id,
             status,
             message,
             patches=len(slide),
             mpp=float(np.mean(slide.mpp)),
-            tissue_mm2=tissue_mm2(slide),
+            tissue_mm2=tissue if decisions.tiles else tissue_mm2(slide),
+            areas=areas,
             chosen=dict(zip(decisions.answers, counts.tolist(), strict=True)),
             labelled=int((decisions.label != NOTHING).sum()),
             uncertain=int(decisions.uncertain(self.uncertain_above).sum()),
@@ -91,6 +99,13 @@ class Finishing:
             worst=[] if quality is None else self._examples(-quality),
             least_certain=self._examples(decisions.uncertainty) if choosing else [],
         )
+
+    def _areas(self) -> dict[str, float]:
+        """The mm² of each class."""
+        decisions, classed = self.decisions, self.decisions.classed
+        patches = _patch_mm2(self.slide, self.slide.sources.open().slide.bounds)[classed]
+        sums = np.bincount(decisions.choice[classed], patches, len(decisions.classes))
+        return dict(zip(decisions.classes, sums.tolist(), strict=True))
 
     def _examples(self, scores: NDArray[np.float32]) -> list[dict[str, Any]]:
         """The highest scoring patches that nobody has answered."""
@@ -129,8 +144,13 @@ def outcome(statuses: NDArray[np.uint8]) -> tuple[str, str]:
 
 def tissue_mm2(slide: TiledSlide) -> float:
     """The area of tissue in a slide's patches."""
+    return float(_patch_mm2(slide, Box(0, 0, slide.grid.width, slide.grid.height)) @ slide.tissue)
+
+
+def _patch_mm2(slide: TiledSlide, within: Box) -> NDArray[np.float64]:
+    """The area of each patch that lies in a box."""
     grid = slide.grid
-    sides = np.minimum(
-        (grid.width, grid.height) - slide.corners, (grid.patch_width, grid.patch_height)
-    )
-    return float(sides.prod(axis=1) @ slide.tissue) * slide.mpp[0] * slide.mpp[1] / 1e6
+    ends = np.add(slide.corners, (grid.patch_width, grid.patch_height))
+    ends = np.minimum(ends, (min(within.right, grid.width), min(within.bottom, grid.height)))
+    sides = ends - np.maximum(slide.corners, (within.x, within.y))
+    return sides.prod(axis=1) * slide.mpp[0] * slide.mpp[1] / 1e6

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from qcnet.core.errors import QcnetError
+from qcnet.core.errors import QcnetError, require
 from qcnet.core.geometry import DEFAULT_PATCH_PX
 from qcnet.core.progress import say
 from qcnet.core.records import SlideEntry
@@ -27,6 +27,7 @@ class Match:
         checkpoint: The model's file, unless it is the shipped scorer.
         key: Changes when the model does.
         home: The study whose round the model is, if its labels speak of these same candidates.
+        background: If the model classifies tiles, the classes that are not tissue.
     """
 
     model: Model
@@ -36,6 +37,7 @@ class Match:
     entries: list[SlideEntry]
     classes: tuple[str, ...]
     patch_px: int
+    background: tuple[str, ...] = ()
 
 
 def match(inputs: Sequence[Path], out: Path, settings: PredictSettings) -> Match:
@@ -46,6 +48,13 @@ def match(inputs: Sequence[Path], out: Path, settings: PredictSettings) -> Match
     model = checkpoints.load(checkpoint)
     card, study = model.card, remembered(out)
     patch_px = settings.patch_px or card.patch_px or study.get("patch_px") or DEFAULT_PATCH_PX
+    if card.tiles:
+        return _match_tiles(inputs, settings, model, checkpoint, patch_px)
+    require(
+        not (study.get("classes") if settings.classes is None else settings.classes),
+        f"Tiles are to be classified, but {checkpoint or 'the shipped scorer'} chooses between "
+        f"candidates. Label tiles of two classes in {out} first, or give another --checkpoint.",
+    )
     gains = settings.gains or card.gains or study.get("gains")
     entries = read_inputs(inputs, settings.mpp, gains)
     found = dict(max(entries, key=lambda entry: len(entry.candidates)).candidates)
@@ -62,6 +71,23 @@ def match(inputs: Sequence[Path], out: Path, settings: PredictSettings) -> Match
         home = None
     entries = [_renamed(entry, names) for entry in entries]
     return Match(model, checkpoint, _key(checkpoint), home, entries, tuple(names), patch_px)
+
+
+def _match_tiles(
+    inputs: Sequence[Path],
+    settings: PredictSettings,
+    model: Model,
+    checkpoint: Path | None,
+    patch_px: int,
+) -> Match:
+    classes = model.card.classes
+    task = f"{checkpoint} classifies tiles as {', '.join(classes)}."
+    require(tuple(settings.classes or classes) == classes, f"{task} Leave out --classes.")
+    require(not settings.gains, f"{task} Leave out --gains.")
+    require(settings.choose_per == "patch", f"{task} Leave out --choose_per.")
+    entries = [replace(entry, candidates={}) for entry in read_inputs(inputs, settings.mpp)]
+    key, home, background = _key(checkpoint), _home(checkpoint), settings.not_tissue(classes)
+    return Match(model, checkpoint, key, home, entries, classes, patch_px, background)
 
 
 def _checkpoint(out: Path, settings: PredictSettings) -> Path | None:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from qcnet.core.errors import require
+from qcnet.learn.learners import Learner
 from qcnet.study.settings import StudySettings
 
 
@@ -20,6 +21,9 @@ class PredictSettings(StudySettings):
         uncertain_above: Patches with more uncertainty than this are drawn pale. Uncertainty is 0
             when the model is sure and 1 for a toss-up.
         check_alignment: Refuse a slide if one of its candidates does not line up with the tissue.
+        background: When classifying tiles, the classes that are not tissue. By default, the one
+            named background.
+        learner: Not used, as the checkpoint settles it. It lets one config serve every command.
     """
 
     checkpoint: str | None = None
@@ -27,10 +31,24 @@ class PredictSettings(StudySettings):
     choose_per: Literal["patch", "slide"] = "patch"
     uncertain_above: float = 0.67
     check_alignment: bool = True
+    background: list[str] | None = None
+    learner: Learner | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require(0 <= self.uncertain_above <= 1, "uncertain_above must be from 0 to 1.")
+
+    def not_tissue(self, classes: tuple[str, ...]) -> tuple[str, ...]:
+        """Those of these classes that are background."""
+        if self.background is None:
+            wanted = {"background"}
+        else:
+            wanted = {name.casefold() for name in self.background}
+            require(
+                wanted < {name.casefold() for name in classes},
+                f"background is {self.background}. Choose some, not all, of: {', '.join(classes)}.",
+            )
+        return tuple(name for name in classes if name.casefold() in wanted)
 
 
 @dataclass(frozen=True, kw_only=True)

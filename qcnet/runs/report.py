@@ -42,6 +42,15 @@ class _Share(NamedTuple):
     share: float
 
 
+class _Area(NamedTuple):
+    """A kind of tissue's area, and its share of the tissue."""
+
+    name: str
+    colour: tuple[int, ...]
+    mm2: float
+    share: float
+
+
 def write_report(
     out: Path, matched: Match, settings: PredictSettings, summaries: Sequence[Summary]
 ) -> None:
@@ -62,6 +71,9 @@ def write_report(
     listed = sorted(summaries, key=lambda each: _URGENCY.index(each.status))[:MOST_ROWS]
     entries = {entry.id: entry for entry in matched.entries}
     shades = patch_colours(np.zeros(2, int), 1, uncertain=[1, 0], rejected=[0, 1]).tolist()
+    sentences = audit.sentences() if audit else []
+    if matched.model.card.tiles:
+        del sentences[1:2]  # on mixing candidates
     page = pages.get_template("report.html").stream(
         name=out.name,
         made=datetime.now().astimezone(),
@@ -75,11 +87,11 @@ def write_report(
         summaries=summaries,
         statuses=Counter(each.status for each in summaries),
         totals=_totals(summaries),
-        shares=_shares(classes, summaries),
-        audit=audit.sentences() if audit else [],
+        shares=_shares(matched, summaries),
+        audit=sentences,
         audited_elsewhere=matched.home if matched.home != out else None,
         listed=len(listed),
-        rows=(_row(out, classes, each) for each in listed),
+        rows=(_row(out, matched, each) for each in listed),
         worst=list(_examples(out, matched, entries, summaries, "worst")),
         least_certain=list(_examples(out, matched, entries, summaries, "least_certain")),
     )
@@ -97,8 +109,24 @@ def _totals(summaries: Sequence[Summary]) -> dict[str, float | None]:
     return totals | {"quality": float(np.average(qualities, weights=weights)) if rated else None}
 
 
-def _shares(classes: Sequence[str], summaries: Sequence[Summary]) -> list[_Share]:
-    """The patches that went to each class, and to no class where there are any such."""
+def _areas(matched: Match, summaries: Sequence[Summary]) -> list[_Area]:
+    tissue = sum(each.tissue_mm2 or 0 for each in summaries)
+    areas = {name: sum(each.areas.get(name, 0) for each in summaries) for name in matched.classes}
+    return [
+        _Area(name, colour(index), mm2, mm2 / (tissue or 1))
+        for index, (name, mm2) in enumerate(areas.items())
+        if name not in matched.background
+    ]
+
+
+def _shares(matched: Match, summaries: Sequence[Summary]) -> list[_Share] | list[_Area]:
+    """The patches that went to each class, and to no class where there are any such.
+
+    Kinds of tissue are measured by area instead.
+    """
+    if matched.model.card.tiles:
+        return _areas(matched, summaries)
+    classes = matched.classes
     chosen = sum((Counter(each.chosen) for each in summaries), Counter[str]())
     total = sum(each.patches for each in summaries)
     parts = [(name, colour(index), chosen[name]) for index, name in enumerate(classes)]
@@ -110,11 +138,11 @@ def _shares(classes: Sequence[str], summaries: Sequence[Summary]) -> list[_Share
     return [_Share(name, rgb, count, count / max(total, 1)) for name, rgb, count in parts]
 
 
-def _row(out: Path, classes: Sequence[str], summary: Summary) -> dict[str, Any]:
+def _row(out: Path, matched: Match, summary: Summary) -> dict[str, Any]:
     thumbnail = SlideResults(out, summary.slide).thumbnail
     return {
         "summary": summary,
-        "shares": _shares(classes, [summary]),
+        "shares": _shares(matched, [summary]),
         "thumbnail": None if summary.status == FAILED else _address(thumbnail.read_bytes()),
     }
 

@@ -17,7 +17,7 @@ from typing import Any
 
 from qcnet.core.files import digest, fingerprint, write_text
 
-SLIDE_FILES = ("patches.geojson", "nuclei.geojson", "heatmap.png", "heatmap.tif")
+SLIDE_FILES = ("patches.geojson", "nuclei.geojson", "heatmap.png", "heatmap.tif", "classes.png")
 COHORT_FILES = ("slides.csv", "patches.csv", "report.html")
 
 FAILED = "failed"
@@ -45,6 +45,7 @@ class Summary:
     Attributes:
         status: `ok`, `partial`, `empty` or `failed`.
         chosen: For each class or verdict, how many patches have it as their choice.
+        areas: For each kind of tissue, if those are the classes, its mm².
         quality: The mean estimated Dice of the choices, if the model gives one.
         worst, least_certain: A few patches to show, each as a row of `patches.csv` would be.
     """
@@ -56,6 +57,7 @@ class Summary:
     mpp: float | None = None
     tissue_mm2: float | None = None
     chosen: dict[str, int] = field(default_factory=dict)
+    areas: dict[str, float] = field(default_factory=dict)
     labelled: int = 0
     uncertain: int = 0
     rejected: int = 0
