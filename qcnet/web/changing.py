@@ -9,7 +9,7 @@ from pydantic import Field
 
 from qcnet.core.errors import require
 from qcnet.core.records import PatchId
-from qcnet.slides.regions import patches_inside as patches_inside
+from qcnet.slides.regions import patches_inside
 from qcnet.study.slide import TiledSlide
 from qcnet.web import summaries
 from qcnet.web.parameters import Patch, Ready, Running, Tab

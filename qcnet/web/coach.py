@@ -9,9 +9,10 @@ from qcnet.active.audit import Audit, audit_of
 from qcnet.active.loop import Loop
 from qcnet.active.strategies import Random
 from qcnet.core.card import Card
-from qcnet.core.errors import EmptyPoolError, TooFewLabelsError
+from qcnet.core.errors import EmptyPoolError, QcnetError, TooFewLabelsError
 from qcnet.core.locks import exclusive
 from qcnet.learn.datamodule import ActiveLearningDataModule
+from qcnet.study.given import UNLABELLED
 from qcnet.study.study import Study
 from qcnet.web.desk import Desk
 from qcnet.web.preparation import Preparation
@@ -48,8 +49,10 @@ class Coach:
         self.publications = 0
         self._wake = threading.Event()
         self._request: Future[None] | None = None
-        self._slides, self._rested, self._tried = 0, 0.0, 0
-        self._resumed = False
+        self._slides = self._tried = self._rounds = 0
+        self._rested = 0.0
+        self._resumed = self._fitted_early = False
+        self._trouble: str | None = None
         desk.changed = self.wake
 
     @property
@@ -70,6 +73,18 @@ class Coach:
         """Wait a moment for work, and do it."""
         self._wake.wait(1)
         self._wake.clear()
+        try:
+            self._work()
+        except (QcnetError, OSError) as error:
+            if not self._desk.is_ready:
+                raise
+            self.note = self._trouble = described(error)  # a disk may recover, so try again
+            time.sleep(1)
+        else:
+            if self.note == self._trouble:
+                self.note = None
+
+    def _work(self) -> None:
         desk, preparation = self._desk, self._preparation
         finished, ready = preparation.finished, len(preparation.ready)
         if ready > self._slides and (finished or time.monotonic() > self._rested):
@@ -95,6 +110,8 @@ class Coach:
             study.remember()
         else:
             loop.model, loop.scores = desk.loop.model, desk.loop.scores
+            late_labels = (data.labels()[len(desk.loop.study) :] != UNLABELLED).any()
+            self._fitted_early |= bool(self._rounds and late_labels)
         for slide, message in study.failures.items():
             self._preparation.failures.setdefault(slide, message)
         desk.adopt(loop)
@@ -104,11 +121,12 @@ class Coach:
         self._publish()
 
     def _behind(self) -> bool:
-        """Whether an earlier run left labels that no round has seen."""
+        """Whether there may be labels, from an earlier run or a late slide, that no round saw."""
         data = self._desk.loop.data
         if not len(data.labelled().rows):
             return False
-        if data.checkpoint is None or self.card is None or self.card.kind != data.learner.name:
+        suited = self.card and self.card.kind == data.learner.name
+        if data.checkpoint is None or not suited or self._fitted_early:
             return True
         store = data.store.path
         return store.exists() and store.stat().st_mtime > data.checkpoint.stat().st_mtime
@@ -129,7 +147,7 @@ class Coach:
                 desk.loop.train()
             with desk.lock:
                 desk.unlearnt, self._tried = desk.unlearnt - self._tried, 0
-            self.note = None
+            self.note, self._rounds = None, self._rounds + 1
             self._publish()
         except TooFewLabelsError:
             self.note = "The model needs more answers, naming at least two of the choices."

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
+from fastapi.responses import FileResponse
 
 from qcnet.core.errors import require
 from qcnet.slides.reader import Slide
@@ -28,6 +29,15 @@ def answers(
     session: Running, label: int | None = None, start: Annotated[int, Query(ge=0)] = 0
 ) -> Json:
     return summaries.answer_list(session, label, start)
+
+
+@router.get("/report")
+def report(session: Running) -> Response:
+    """The last export's report, sandboxed so that it cannot call this server."""
+    path = session.folder / "report.html"
+    require(path.is_file(), "There is no report yet. Export the results first.")
+    policy = "sandbox allow-scripts; default-src 'unsafe-inline'; img-src data:"
+    return FileResponse(path, headers={"Content-Security-Policy": policy})
 
 
 @router.get("/slides")

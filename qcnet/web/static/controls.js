@@ -18,7 +18,7 @@ let chosen = null;
 export function choices() {
   const { outlined, classes } = live.state.study;
   const outlines = new Set(Array(outlined ? classes : 0).keys());
-  chosen ??= { tool: "move", label: 0, heatmap: "choice", opacity: 0.4, labels: true, outlines };
+  chosen ??= { tool: "move", label: 0, heatmap: "choice", opacity: 0.55, labels: true, outlines };
   return Object.assign(chosen, { hidden: false });
 }
 
@@ -56,7 +56,11 @@ export function toolbar(changed, undo) {
 export function layerCard(maps, changed) {
   const classes = labels().filter((label) => label.isClass);
   const legend = h("div.legend");
-  const kinds = [["Off", null], ["Choice", "choice"], ["Quality", "quality"]];
+  const kinds = [
+    ["Off", null],
+    ["Choice", "choice"],
+    ["Quality", "quality"],
+  ];
   const options = kinds.map(([text, value]) => ({ text, value }));
   const heatmaps = picker("Heatmap", options, "heatmap", () => (update(), changed()));
   const check = (checked, set, ...text) => {
@@ -64,10 +68,18 @@ export function layerCard(maps, changed) {
     return h("label.check", null, h("input", { type: "checkbox", checked, onchange }), ...text);
   };
   const outline = ({ code, colour, text }) =>
-    check(chosen.outlines.has(code), (on) => chosen.outlines[on ? "add" : "delete"](code),
-      swatch(colour), text);
+    check(
+      chosen.outlines.has(code),
+      (on) => chosen.outlines[on ? "add" : "delete"](code),
+      swatch(colour),
+      text,
+    );
   const opacity = h("input", {
-    type: "range", min: 0, max: 1, step: 0.05, value: chosen.opacity,
+    type: "range",
+    min: 0,
+    max: 1,
+    step: 0.05,
+    value: chosen.opacity,
     oninput: () => ((chosen.opacity = opacity.valueAsNumber), changed()),
   });
 
@@ -81,28 +93,41 @@ export function layerCard(maps, changed) {
     heatmaps.pick(open[(open.indexOf(chosen.heatmap) + 1) % open.length])();
   }
 
-  const element = h("details.layers", { open: true }, h("summary", null, "Layers"),
+  const element = h(
+    "details.layers",
+    { open: true },
+    h("summary", null, "Layers"),
     live.state.study.outlined && [h("h2", null, "Outlines"), ...classes.map(outline)],
-    h("h2", null, "Heatmap", kbd("M")), heatmaps.element, legend,
+    h("h2", null, "Heatmap", kbd("M")),
+    heatmaps.element,
+    legend,
     h("label.check", null, "Opacity", opacity),
-    check(chosen.labels, (on) => (chosen.labels = on), "Labelled patches"));
+    check(chosen.labels, (on) => (chosen.labels = on), "Labelled patches"),
+  );
   return { element, update, keys: { M: cycle } };
 }
 
 /** What the heatmap's colours mean. */
 function key(heatmap, maps, classes) {
-  if (!maps.pictures[heatmap]) return h("p.quiet", null, "It appears once a model has scored this slide.");
+  if (!maps.pictures[heatmap])
+    return h("p.quiet", null, "It appears once a model has scored this slide.");
   if (heatmap === "quality") {
     const style = `background: linear-gradient(to right, ${QUALITY_COLOURS})`;
-    return [h("div.ramp", { style }), h("p.spread.quiet", null, ["0", "Estimated Dice", "1"].map(span))];
+    return [
+      h("div.ramp", { style }),
+      h("p.spread.quiet", null, ["0", "Estimated Dice", "1"].map(span)),
+    ];
   }
   const { uncertain, rejected, unjudged } = live.state.study;
   const row = (colours, text) => h("li", null, colours.slice(0, 4).map(swatch), span(text));
-  return h("ul.rows", null,
+  return h(
+    "ul.rows",
+    null,
     classes.map(({ colour, text }) => row([colour], text)),
     row(uncertain, "Uncertain"),
     maps.pictures.quality && row(rejected, "None looks right"),
-    row([unjudged], "Not judged"));
+    row([unjudged], "Not judged"),
+  );
 }
 
 const span = (text) => h("span", null, text);

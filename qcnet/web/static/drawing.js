@@ -49,7 +49,13 @@ function region(label, overlay, tool) {
   return {
     move({ x, y }) {
       const [left, top] = sketch.points[0] ?? [x, y];
-      if (tool === "rectangle") sketch.points = [[left, top], [x, top], [x, y], [left, y]];
+      if (tool === "rectangle")
+        sketch.points = [
+          [left, top],
+          [x, top],
+          [x, y],
+          [left, y],
+        ];
       else sketch.points.push([x, y]);
       overlay.redraw();
     },

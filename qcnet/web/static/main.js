@@ -57,7 +57,10 @@ addEventListener("keydown", (event) => {
   // A key left down must not answer patches that nobody has looked at.
   if (!event.repeat || arrow) action();
 });
-addEventListener("keyup", (event) => HELD.includes(keyOf(event)) && view?.hold?.(keyOf(event), false));
+addEventListener(
+  "keyup",
+  (event) => HELD.includes(keyOf(event)) && view?.hold?.(keyOf(event), false),
+);
 addEventListener("blur", () => HELD.forEach((key) => view?.hold?.(key, false)));
 addEventListener("hashchange", route);
 // A clicked control gives the keyboard back to the view, or Space would press it again.

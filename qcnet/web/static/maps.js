@@ -94,7 +94,8 @@ export class Maps {
 
   #showLabels() {
     this.labels = this.#saved.slice();
-    for (const { label, cells } of this.#unsaved) for (const cell of cells) this.labels[cell] = label;
+    for (const { label, cells } of this.#unsaved)
+      for (const cell of cells) this.labels[cell] = label;
     const colours = live.state.study.colours.map(rgb);
     this.pictures.labels = this.#picture((cell) => colours[this.labels[cell]]);
   }

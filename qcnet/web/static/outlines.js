@@ -4,12 +4,14 @@ import { bytes } from "./server.js";
 
 const KEPT_BLOCKS = 400;
 const AT_ONCE = 3;
+/** While blocks are still arriving, those at hand are drawn no more often than this. */
+const PROGRESS_MS = 250;
 
 /** For each candidate, { path, points }, in level-0 pixels from the corner of the box asked for. */
 export async function fetchOutlines(route) {
   const values = new Float32Array(await bytes(route));
   const candidates = [];
-  for (let at = 0; at < values.length; ) {
+  for (let at = 0; at < values.length;) {
     const lengths = values.subarray(at + 1, at + 1 + values[at]);
     const path = new Path2D();
     const start = (at += 1 + lengths.length);
@@ -29,6 +31,7 @@ export class Blocks {
   #kept = new Map();
   #wanted = [];
   #loading = new Set();
+  #since = 0;
 
   constructor(frame, onload, onerror) {
     Object.assign(this, { frame, onload, onerror });
@@ -53,6 +56,7 @@ export class Blocks {
       .sort((a, b) => far(a) - far(b))
       .map((place) => place.join("/"));
     this.#wanted = keys;
+    if (!this.busy) this.#since = performance.now();
     this.#fetch();
     return keys.map((key) => this.#kept.get(key)).filter(Boolean);
   }
@@ -80,6 +84,8 @@ export class Blocks {
     }
     this.#loading.delete(key);
     this.#fetch();
+    if (this.busy && performance.now() - this.#since < PROGRESS_MS) return;
+    this.#since = performance.now();
     this.onload();
   }
 }

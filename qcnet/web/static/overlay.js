@@ -10,6 +10,7 @@ const OUTLINES_UP_TO = 2;
 const LIVE_POINTS = 20_000;
 const SETTLE_MS = 50;
 const BORDERS_FROM_PX = 14;
+const HEATMAP_THINS_PX = 100;
 
 export class Overlay {
   element = h("canvas.overlay");
@@ -50,7 +51,12 @@ export class Overlay {
     context.beginPath();
     context.rect(...this.#onScreen(0, 0, ...this.frame.size));
     context.clip();
-    if (!hidden) this.#cells(context, this.maps.pictures[heatmap], opacity);
+    // The heatmap thins out as patches fill the screen, or it would hide the tissue being judged.
+    const thinning = Math.min(
+      1,
+      Math.max(0.3, HEATMAP_THINS_PX / (this.frame.patch[0] * view.scale)),
+    );
+    if (!hidden) this.#cells(context, this.maps.pictures[heatmap], opacity * thinning);
     if (!hidden && this.layers.labels) this.#labels(context);
     const outlines = this.#outlines(context, settled);
     context.restore();
@@ -93,7 +99,7 @@ export class Overlay {
   #labels(context) {
     const { maps, frame } = this;
     const side = frame.patch[0] * this.view.scale;
-    this.#cells(context, maps.pictures.labels, Math.min(0.9, Math.max(0.1, 30 / side)));
+    this.#cells(context, maps.pictures.labels, Math.min(0.9, Math.max(0.08, 25 / side)));
     if (side < BORDERS_FROM_PX) return;
     const [column, row, columns, rows] = this.#cellsInView();
     const borders = new Map();

@@ -4,6 +4,8 @@ import { byId, count, fill, h, number, patches, percent, swatch } from "./dom.js
 import { labels } from "./labels.js";
 import { complain, poll, post } from "./server.js";
 
+/** With fewer audit answers than this, its comparisons only say that it is too early. */
+const WORTH_READING = 10;
 const LEARNERS = { scorer: "Scorer", cnn: "CNN", svm: "SVM", rf: "Random forest" };
 
 for (const job of ["refit", "export"]) {
@@ -40,13 +42,23 @@ function showAudit(audit) {
   const interval = `95% interval ${percent(low)} to ${percent(high)}`;
   fill(
     byId("audit"),
-    h("p.figure", null, h("b", null, percent(accuracy)), " ",
-      h("span.quiet", null, `on ${count(audit.count, "random answer")}`)),
-    h("div.interval", { role: "img", "aria-label": interval },
+    h(
+      "p.figure",
+      null,
+      h("b", null, percent(accuracy)),
+      " ",
+      h("span.quiet", null, `on ${count(audit.count, "random answer")}`),
+    ),
+    h(
+      "div.interval",
+      { role: "img", "aria-label": interval },
       h("span", { style: `left: ${100 * low}%; right: ${100 * (1 - high)}%` }),
-      h("i", { style: `left: ${100 * accuracy}%` })),
+      h("i", { style: `left: ${100 * accuracy}%` }),
+    ),
     h("p", null, interval),
-    audit.sentences.slice(1).map((sentence) => h("p.quiet", null, sentence)),
+    audit.count < WORTH_READING
+      ? h("p.quiet", null, "It narrows as you review.")
+      : audit.sentences.slice(1).map((sentence) => h("p.quiet", null, sentence)),
   );
 }
 
@@ -66,8 +78,14 @@ function showModel({ model, progress, study, slides, preparing }) {
   fill(
     byId("progress"),
     bars.map(([text, value, max]) =>
-      h("label.bar", null, h("span", null, text), max > 0 && `${number(value)} / ${number(max)}`,
-        h("progress", max ? { max, value } : null))),
+      h(
+        "label.bar",
+        null,
+        h("span", null, text),
+        max > 0 && `${number(value)} / ${number(max)}`,
+        h("progress", max ? { max, value } : null),
+      ),
+    ),
   );
 }
 
@@ -79,6 +97,7 @@ function showExport({ export: { status, message }, preparing, study }) {
     textContent: status === "failed" ? `The export failed. ${message}` : message || usual,
     className: status === "failed" ? "caution" : "quiet",
   });
+  byId("report").hidden = status !== "done";
   byId("export").textContent = status === "running" ? "Exporting…" : "Export results";
   byId("export").disabled = status === "running" || preparing || !study;
 }

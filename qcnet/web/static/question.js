@@ -37,9 +37,13 @@ export class QuestionBoard {
       if (!outlined || !label.isClass) return label.text;
       return classes > 1 ? "This one is best" : "This is acceptable";
     };
-    this.buttons = labels().map((label) => button(label.key, text(label), () => answer(label.code)));
+    this.buttons = labels().map((label) =>
+      button(label.key, text(label), () => answer(label.code)),
+    );
     this.keys = Object.fromEntries(
-      labels().filter(({ key }) => key).map(({ key, code }) => [key, () => answer(code)]),
+      labels()
+        .filter(({ key }) => key)
+        .map(({ key, code }) => [key, () => answer(code)]),
     );
     this.keys[0] = () => this.#look(1, [0, 0]);
     this.canvases = Array.from({ length: outlined ? classes : 1 }, () => this.#canvas());
@@ -48,9 +52,20 @@ export class QuestionBoard {
     );
     this.panels = h("div.panels", null, figures);
     const verdicts = this.buttons.slice(outlined ? classes : 0);
-    this.element = h("div.board", null, this.panels, h("div.verdicts", null, verdicts, more),
-      h("footer", null, outlined && hint("H", "hold to hide outlines"), hint("Scroll", "zoom"),
-        hint("Drag", "move"), hint("0", "whole patch")));
+    this.element = h(
+      "div.board",
+      null,
+      this.panels,
+      h("div.verdicts", null, verdicts, more),
+      h(
+        "footer",
+        null,
+        outlined && hint("H", "hold to hide outlines"),
+        hint("Scroll", "zoom"),
+        hint("Drag", "move"),
+        hint("0", "whole patch"),
+      ),
+    );
     new ResizeObserver(() => this.#arrange()).observe(this.panels);
   }
 
@@ -72,7 +87,10 @@ export class QuestionBoard {
     const zoomAt = (event, factor) => {
       const zoom = Math.min(MOST_ZOOM, Math.max(1, this.#zoom * factor));
       const along = [event.offsetX / canvas.clientWidth, event.offsetY / canvas.clientHeight];
-      this.#look(zoom, this.#corner.map((at, axis) => at + along[axis] * (1 / this.#zoom - 1 / zoom)));
+      this.#look(
+        zoom,
+        this.#corner.map((at, axis) => at + along[axis] * (1 / this.#zoom - 1 / zoom)),
+      );
     };
     canvas.onwheel = (event) => {
       event.preventDefault();
@@ -83,7 +101,10 @@ export class QuestionBoard {
     canvas.onpointermove = (event) => {
       if (!canvas.hasPointerCapture(event.pointerId)) return;
       const moved = [event.movementX / canvas.clientWidth, event.movementY / canvas.clientHeight];
-      this.#look(this.#zoom, this.#corner.map((at, axis) => at - moved[axis] / this.#zoom));
+      this.#look(
+        this.#zoom,
+        this.#corner.map((at, axis) => at - moved[axis] / this.#zoom),
+      );
     };
     return canvas;
   }
@@ -99,7 +120,10 @@ export class QuestionBoard {
     const { clientWidth, clientHeight, style } = this.panels;
     const count = this.canvases.length;
     const sides = this.canvases.map((_, index) =>
-      Math.min(clientWidth / (index + 1), clientHeight / Math.ceil(count / (index + 1)) - CAPTION_PX),
+      Math.min(
+        clientWidth / (index + 1),
+        clientHeight / Math.ceil(count / (index + 1)) - CAPTION_PX,
+      ),
     );
     const side = Math.max(...sides);
     style.gridTemplateColumns = `repeat(${sides.indexOf(side) + 1}, ${Math.floor(side - GAP_PX)}px)`;
@@ -119,8 +143,11 @@ export class QuestionBoard {
       context.translate(-this.#corner[0] * width, -this.#corner[1] * height);
       context.drawImage(picture, 0, 0, width, height);
       if (!this.#bare && candidates[index]) {
-        const lineWidth = (this.#zoom > 1.5 ? 1.5 * devicePixelRatio : 0.99) / devicePixelRatio;
-        Object.assign(context, { strokeStyle: OUTLINE, lineJoin: "bevel", lineWidth: lineWidth / across });
+        Object.assign(context, {
+          strokeStyle: OUTLINE,
+          lineJoin: "bevel",
+          lineWidth: 1.5 / across,
+        });
         context.stroke(candidates[index].path);
       }
       // The surroundings are there for context, and are not being judged.

@@ -63,10 +63,16 @@ export function reviewView() {
   function empty(finished) {
     const back = button("U", "Undo", takeBack);
     const { skipped } = live.state;
-    if (!finished) return notice("Choosing the next patch", "It appears here as soon as it is ready.");
+    if (!finished)
+      return notice("Choosing the next patch", "It appears here as soon as it is ready.");
     if (!skipped) return notice("Nothing is left to label", "Every patch has an answer.", back);
     const again = button(null, "Ask them again", () => turn(() => post("skipped")));
-    return notice("Nothing else is left", `You skipped ${count(skipped, "patch", "patches")}.`, again, back);
+    return notice(
+      "Nothing else is left",
+      `You skipped ${count(skipped, "patch", "patches")}.`,
+      again,
+      back,
+    );
   }
 
   function send(verb, body, confirmation) {

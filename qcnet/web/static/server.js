@@ -9,6 +9,7 @@ export const live = { state: null, listeners: new Set() };
 
 let saves = Promise.resolve();
 let unsaved = 0;
+let failed = null;
 
 export async function call(route, options) {
   const response = await fetch(`api/${route}`, options).catch(() => {
@@ -40,11 +41,13 @@ export function save(route, body, confirmation, failure = "Not saved.") {
   saves = saves.then(async () => {
     try {
       const reply = await post(route, body);
+      if (failed === route && route.endsWith("/answer")) byId("problem").hidden = true;
       if (unsaved === 1) say(confirmation(reply), "saved");
       return reply;
     } catch (error) {
       say(failure, "failed");
       complain(`${failure} ${error.message}`);
+      failed = route;
       return null;
     } finally {
       unsaved -= 1;
@@ -60,11 +63,12 @@ export function undo(action = null) {
 
 /** Show a problem until it is dismissed. */
 export function complain(message) {
+  failed = null;
   byId("problem").firstElementChild.textContent = message;
   byId("problem").hidden = false;
 }
 
-export function say(message, kind = "") {
+function say(message, kind = "") {
   Object.assign(byId("status"), { textContent: message, className: kind });
 }
 

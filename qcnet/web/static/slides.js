@@ -5,14 +5,23 @@ import { labels } from "./labels.js";
 import { complain, get, live } from "./server.js";
 
 const STEP = 120;
-const STATUS = { waiting: "Waiting", preparing: "Preparing…", failed: "Left out", empty: "No tissue" };
+const STATUS = {
+  waiting: "Waiting",
+  preparing: "Preparing…",
+  failed: "Left out",
+  empty: "No tissue",
+};
 
 export function slidesView() {
   const cards = new Map();
   const grid = h("div.cards");
   const summary = h("p.quiet");
   const more = h("button", { hidden: true, onclick: () => show((shown += STEP)) }, "Show more");
-  const search = h("input", { type: "search", placeholder: "Find a slide", "aria-label": "Find a slide" });
+  const search = h("input", {
+    type: "search",
+    placeholder: "Find a slide",
+    "aria-label": "Find a slide",
+  });
   let slides = [];
   let shown = STEP;
 
@@ -33,14 +42,26 @@ export function slidesView() {
   }
 
   const load = () =>
-    get("slides").then((found) => show((slides = found)), (error) => complain(error.message));
+    get("slides").then(
+      (found) => show((slides = found)),
+      (error) => complain(error.message),
+    );
   search.oninput = show;
   load();
   return {
-    element: h("div.sheet", null,
-      h("div.heading", null, h("div", null, h("h1", null, "Slides"), summary), search,
-        h("a.button.primary", { href: "#review" }, "Start reviewing")),
-      grid, more),
+    element: h(
+      "div.sheet",
+      null,
+      h(
+        "div.heading",
+        null,
+        h("div", null, h("h1", null, "Slides"), summary),
+        search,
+        h("a.button.primary", { href: "#review" }, "Start reviewing"),
+      ),
+      grid,
+      more,
+    ),
     update: (state, before) => (state.preparing || state.revision !== before.revision) && load(),
   };
 }
@@ -57,10 +78,12 @@ function card(number) {
     element.dataset.status = slide.status;
     if (slide.status === "ready") element.href = `#slide/${number}`;
     const tag = STATUS[slide.status] ?? (slide.heldOut && "Held out");
-    fill(body,
+    fill(
+      body,
       h("h3", null, h("span", { title: slide.id }, slide.id), tag && h("span.tag", null, tag)),
       slide.status === "ready" && tally(slide),
-      slide.message && h("p.caution", null, slide.message));
+      slide.message && h("p.caution", null, slide.message),
+    );
     return element;
   };
 }
@@ -72,9 +95,12 @@ function tally(slide) {
     return h("i", { title, style: `flex: ${chosen}; background: ${colour}` });
   };
   return [
-    h("p.spread", null,
+    h(
+      "p.spread",
+      null,
       h("span.quiet", null, `${count(slide.labels, "label")} · ${patches(slide.patches)}`),
-      "uncertain" in slide && h("span", null, `${percent(slide.uncertain)} uncertain`)),
+      "uncertain" in slide && h("span", null, `${percent(slide.uncertain)} uncertain`),
+    ),
     live.state.study && slide.choices && h("div.shares", null, slide.choices.map(share)),
   ];
 }

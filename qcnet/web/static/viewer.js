@@ -32,25 +32,42 @@ function open(element, frame, marked) {
   const heatmap = chosen.heatmap;
   if (marked) chosen.heatmap = null;
   const maps = new Maps(frame);
-  const [tiles, readout, note, scale] = [h("div.tiles"), h("span.readout"), h("div.pill"), scaleBar()];
+  const [tiles, readout, note, scale] = [
+    h("div.tiles"),
+    h("span.readout"),
+    h("div.pill"),
+    scaleBar(),
+  ];
   const overlay = new Overlay(frame, maps, chosen, (outlines) => {
     stage.dataset.outlines = outlines;
     note.textContent = OUTLINE_NOTES[outlines] ?? "";
+    showReadout();
   });
   overlay.marked = marked;
   const failed = (error) => complain(error.message);
   const loadLabels = () => maps.loadLabels().then(() => overlay.redraw(), failed);
-  const loadScores = () => maps.loadScores().then(() => (layers.update(), overlay.redraw()), failed);
+  const loadScores = () =>
+    maps.loadScores().then(() => (layers.update(), overlay.redraw()), failed);
   const showTool = () => (stage.dataset.tool = panning ? "move" : chosen.tool);
   const tools = toolbar(showTool, async () => (await undo()) && loadLabels());
   const layers = layerCard(maps, () => overlay.redraw());
   const stage = h("div.stage", null, tiles, overlay.element, layers.element, note, scale.element);
   const back = marked ? ["#review", "← Back to review"] : ["#slides", "← All slides"];
-  fill(element,
+  fill(
+    element,
     h("div.titlebar", null, h("a", { href: back[0] }, back[1]), h("h1", null, frame.id), readout),
-    tools.element, stage,
-    h("footer", null, hint("H", "hold to hide layers"), hint("Space", "hold to move"),
-      hint("+ −", "zoom"), hint("0", "whole slide"), hint("Esc", marked ? "back to review" : "cancel")));
+    tools.element,
+    stage,
+    h(
+      "footer",
+      null,
+      hint("H", "hold to hide layers"),
+      hint("Space", "hold to move"),
+      hint("+ −", "zoom"),
+      hint("0", "whole slide"),
+      hint("Esc", marked ? "back to review" : "cancel"),
+    ),
+  );
 
   const viewer = seadragon(tiles, frame);
   const { viewport } = viewer;
@@ -60,6 +77,10 @@ function open(element, frame, marked) {
   const onSlide = (position) => viewport.pointFromPixel(position, true).times(width);
   let drawing = null;
   let panning = false;
+  let pointer = null;
+  const showReadout = () => {
+    readout.textContent = pointer ? describe(maps, onSlide(pointer), chosen.heatmap) : "";
+  };
 
   viewer.addHandler("open", () => {
     const [across, down] = frame.patch;
@@ -76,7 +97,9 @@ function open(element, frame, marked) {
     scale.fit(frame.mpp[0] / view.scale);
     overlay.draw(view);
   });
-  viewer.addOnceHandler("tile-load-failed", () => complain(`Part of ${frame.id} could not be loaded.`));
+  viewer.addOnceHandler("tile-load-failed", () =>
+    complain(`Part of ${frame.id} could not be loaded.`),
+  );
   viewer.addHandler("canvas-press", ({ position }) => {
     drawing?.cancel(); // a second finger means a pinch
     const draws = stage.dataset.tool !== "move" && !drawing && maps.pictures.labels;
@@ -94,11 +117,15 @@ function open(element, frame, marked) {
   viewer.addHandler("canvas-double-click", (event) => {
     event.preventDefaultAction = stage.dataset.tool !== "move";
   });
-  tiles.addEventListener("pointermove", (event) => {
-    const { left, top } = tiles.getBoundingClientRect();
-    const point = onSlide(new OpenSeadragon.Point(event.clientX - left, event.clientY - top));
-    readout.textContent = describe(maps, point, chosen.heatmap);
-  }, { capture: true });
+  tiles.addEventListener(
+    "pointermove",
+    (event) => {
+      const { left, top } = tiles.getBoundingClientRect();
+      pointer = new OpenSeadragon.Point(event.clientX - left, event.clientY - top);
+      showReadout();
+    },
+    { capture: true },
+  );
 
   const zoom = (factor) => () => viewport.zoomBy(factor).applyConstraints();
   const pan = (across, down) => () => {
@@ -108,8 +135,14 @@ function open(element, frame, marked) {
   const keys = {
     ...tools.keys,
     ...layers.keys,
-    "+": zoom(2), "=": zoom(2), "-": zoom(0.5), 0: () => fit(frame.bounds),
-    ArrowLeft: pan(-1, 0), ArrowRight: pan(1, 0), ArrowUp: pan(0, -1), ArrowDown: pan(0, 1),
+    "+": zoom(2),
+    "=": zoom(2),
+    "-": zoom(0.5),
+    0: () => fit(frame.bounds),
+    ArrowLeft: pan(-1, 0),
+    ArrowRight: pan(1, 0),
+    ArrowUp: pan(0, -1),
+    ArrowDown: pan(0, 1),
     Escape() {
       if (!drawing && marked) location.hash = "#review";
       drawing?.cancel();
@@ -163,7 +196,7 @@ function seadragon(element, { number, size, tile, mpp }) {
     minZoomImageRatio: 0.6,
     immediateRender: true,
     imageLoaderLimit: 4, // of the browser's six connections, so that a save need not queue
-    maxTilesPerFrame: 4,
+    maxTilesPerFrame: 16,
     tileRetryMax: 1,
   });
 }
@@ -179,5 +212,7 @@ function describe(maps, point, heatmap) {
     heatmap && choice !== null && `Model: ${name(choice)} (${probability}%)`,
     heatmap && quality !== null && `Estimated Dice ${(quality / 100).toFixed(2)}`,
     `x ${digits(Math.floor(point.x))}, y ${digits(Math.floor(point.y))}`,
-  ].filter(Boolean).join("  ·  ");
+  ]
+    .filter(Boolean)
+    .join("  ·  ");
 }
