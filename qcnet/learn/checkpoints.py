@@ -47,16 +47,18 @@ def load(path: str | Path | None = None) -> Model:
             comes with qcnet.
     """
     path = shipped_scorer() if path is None else resolve(path)
-    # Imported here, so that a forest needs no torch and a network no scikit-learn.
+    # Imported here, so that a forest needs no torch and a scorer no Lightning.
     if path.suffix == ".skops":
         from qcnet.learn.classical import ClassicalModel
 
         return ClassicalModel.load(path)
-    from qcnet.learn.cnn import CNNModel
-    from qcnet.learn.scorer import ScorerModel
-    from qcnet.nn.classifier import QCNet
-    from qcnet.nn.described import read_checkpoint
+    from qcnet.nn.checkpoint import read_checkpoint
 
     if read_checkpoint(path)[1].kind == "scorer":
+        from qcnet.learn.scorer import ScorerModel
+
         return ScorerModel.load(path)
+    from qcnet.learn.cnn import CNNModel
+    from qcnet.nn.classifier import QCNet
+
     return CNNModel(QCNet.load_from_checkpoint(path))

@@ -21,8 +21,8 @@ from qcnet.learn.board import ShowCrops
 from qcnet.learn.model import Model
 from qcnet.learn.network_encoder import NetworkEncoder
 from qcnet.learn.pixels import Pixels, as_tensor
+from qcnet.nn.checkpoint import read_checkpoint
 from qcnet.nn.classifier import FrozenQCNet, QCNet, per_class
-from qcnet.nn.described import read_checkpoint
 from qcnet.nn.hardware import best_device
 from qcnet.nn.network import Trunk
 from qcnet.study.cache import Values

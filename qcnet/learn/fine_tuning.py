@@ -18,7 +18,8 @@ from qcnet.core.files import digest
 from qcnet.core.progress import track
 from qcnet.learn import trainer
 from qcnet.learn.head import SHARPNESS
-from qcnet.nn.scorer import Scorer, working_side, working_views
+from qcnet.nn.scorer import Scorer
+from qcnet.nn.scorer_network import working_side, working_views
 
 if TYPE_CHECKING:
     from qcnet.learn import learners

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import asdict, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,8 +19,8 @@ from qcnet.learn.checkpoints import shipped_scorer
 from qcnet.learn.head import Head
 from qcnet.learn.model import Model
 from qcnet.learn.network_encoder import NetworkEncoder
-from qcnet.nn.described import read_checkpoint
-from qcnet.nn.scorer import Scorer, working_side
+from qcnet.nn.checkpoint import read_checkpoint, restored
+from qcnet.nn.scorer_network import ScorerNetwork, working_side
 from qcnet.study.cache import Values
 from qcnet.study.slide import Sources
 from qcnet.study.study import Study
@@ -28,14 +28,17 @@ from qcnet.study.study import Study
 if TYPE_CHECKING:
     from qcnet.learn import learners
     from qcnet.learn.datamodule import ActiveLearningDataModule
+    from qcnet.nn.scorer import Scorer
+
+_KIND = "scorer"
 
 
-class Embeddings(NetworkEncoder[Scorer]):
+class Embeddings(NetworkEncoder[ScorerNetwork]):
     """The scorer's (K, D) description of a patch's candidates, in half precision."""
 
     name = "embeddings"
 
-    def __init__(self, module: Scorer, patch_px: int):
+    def __init__(self, module: ScorerNetwork, patch_px: int):
         super().__init__(module)
         working_side(patch_px)  # refuses a patch too large, before any is read
         self.patch_px = patch_px
@@ -51,25 +54,42 @@ class ScorerModel(Model):
     """A scorer and its head. It takes any candidates, in any order, at any patch size.
 
     Attributes:
-        module: The Lightning module.
+        network: All that prediction needs of `module`.
+        hyper_parameters: Those of `module`.
     """
 
     suffix = ".ckpt"
     any_candidates = True
     encoder: Embeddings
 
-    def __init__(self, module: Scorer, head: Head, card: Card):
-        self.module, self.head, self.card = module, head, card
-        self.encoder = Embeddings(module, card.patch_px or DEFAULT_PATCH_PX)
+    def __init__(
+        self, network: ScorerNetwork, hyper_parameters: dict[str, float], head: Head, card: Card
+    ):
+        self.network, self.hyper_parameters = network, hyper_parameters
+        self.head, self.card = head, card
+        self.encoder = Embeddings(network, card.patch_px or DEFAULT_PATCH_PX)
 
     @classmethod
     def load(cls, path: Path) -> ScorerModel:
         """Load a round's checkpoint, or a pretrained one, which has no head yet."""
-        module = Scorer.load_from_checkpoint(path)
-        if stored := read_checkpoint(path)[0].get("head"):
+        checkpoint, card = read_checkpoint(path, _KIND)
+        network = restored(lambda saved: ScorerNetwork(saved["width"]), checkpoint, path)
+        hyper_parameters = checkpoint["hyper_parameters"]
+        if stored := checkpoint.get("head"):
             head = Head(**{name: value.numpy() for name, value in stored.items()})
-            return cls(module, head, module.card)
-        return cls(module, Head.untrained(module.embedding_size), Card(Scorer.kind))
+            return cls(network, hyper_parameters, head, card)
+        return cls(network, hyper_parameters, Head.untrained(network.embedding_size), Card(_KIND))
+
+    @cached_property
+    def module(self) -> Scorer:
+        """A copy of the network as a Lightning module."""
+        from qcnet.nn.scorer import Scorer
+
+        with torch.random.fork_rng(devices=[]):  # its first weights must not use up a run's seed
+            module = Scorer(**self.hyper_parameters)
+        module.load_state_dict(self.network.state_dict())
+        module.card = self.card
+        return module.eval()
 
     def save(self, path: Path) -> None:
         head = {name: torch.from_numpy(value) for name, value in asdict(self.head).items()}
@@ -77,7 +97,7 @@ class ScorerModel(Model):
 
     def fitted_to(self, study: Study) -> ScorerModel:
         card = replace(self.card, classes=study.classes, patch_px=study.patch_px)
-        return ScorerModel(self.module, self.head, card)
+        return ScorerModel(self.network, self.hyper_parameters, self.head, card)
 
     def probabilities(self, values: Values) -> NDArray[np.float32]:
         return self.head.probabilities(values)
@@ -107,20 +127,20 @@ class ScorerModel(Model):
 
     def _embed(self, images: ArrayLike, masks: ArrayLike | None, mpp: float) -> Values:
         patches = self._as_patches(images, masks)
-        return Embeddings(self.module, round(np.shape(images)[1] * mpp / REFERENCE_MPP))(patches)
+        return Embeddings(self.network, round(np.shape(images)[1] * mpp / REFERENCE_MPP))(patches)
 
 
 def pretrained(learner: learners.Scorer, study: Study) -> ScorerModel:
     """The learner's model before any label."""
     path = Path(learner.weights) if learner.weights else shipped_scorer()
-    module = _module(path.absolute(), path.is_file() and fingerprint(path))
-    head = Head.untrained(module.embedding_size)
-    return ScorerModel(module, head, Card(Scorer.kind)).fitted_to(study)
+    loaded = _loaded(path.absolute(), path.is_file() and fingerprint(path))
+    head = Head.untrained(loaded.network.embedding_size)
+    return ScorerModel(loaded.network, loaded.hyper_parameters, head, Card(_KIND)).fitted_to(study)
 
 
 @lru_cache(maxsize=2)
-def _module(path: Path, contents: object) -> Scorer:
-    return Scorer.load_from_checkpoint(path)
+def _loaded(path: Path, contents: object) -> ScorerModel:
+    return ScorerModel.load(path)
 
 
 def fit_scorer(learner: learners.Scorer, data: ActiveLearningDataModule) -> ScorerModel:
@@ -130,15 +150,15 @@ def fit_scorer(learner: learners.Scorer, data: ActiveLearningDataModule) -> Scor
     rows, targets = data.labelled()
     rows, targets = rows[targets != artefact], targets[targets != artefact]
     model = pretrained(learner, study)
-    module, history = model.module, []
+    network, history = model.network, []
     if learner.fine_tune_epochs:
         from qcnet.learn.fine_tuning import fine_tune
 
-        module, history = fine_tune(module, learner, data)
-    embeddings = study.table(Embeddings(module, study.patch_px))[rows]
+        network, history = fine_tune(model.module, learner, data)
+    embeddings = study.table(Embeddings(network, study.patch_px))[rows]
     head = Head.fit(embeddings, targets, tie, none)
     if history:  # the network has seen these labels, so a ranking fitted to them would be too sure
         head = replace(head, ranking=model.head.ranking)
-    model = ScorerModel(module, head, data.card(len(rows)))
+    model = ScorerModel(network, model.hyper_parameters, head, data.card(len(rows)))
     model.history = tuple(history)
     return model

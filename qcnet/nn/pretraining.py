@@ -14,7 +14,7 @@ from qcnet.imaging.faults import random_candidate
 from qcnet.imaging.resize import resize, resize_mask
 from qcnet.imaging.synthetic import draw_tissue
 from qcnet.imaging.variation import reframed, rescanned, restained
-from qcnet.nn.scorer import WORKING_MPP
+from qcnet.nn.scorer_network import WORKING_MPP
 
 TILE_PX = 512
 

@@ -1,45 +1,21 @@
-"""The scorer, which estimates a candidate's Dice without a reference.
+"""The scorer as a Lightning module: its network, and how that is trained."""
 
-The paper's trunk looks at a patch and one candidate's mask, and says for every pixel how likely
-it is to be nucleus. The mask's overlap with that belief is its estimated Dice. Since the mask is
-an input, a convincing outline counts as evidence where the image alone leaves doubt.
-"""
-
-from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
-from qcnet.core.errors import require
-from qcnet.core.geometry import REFERENCE_MPP
-from qcnet.core.records import Patches
-from qcnet.imaging.resize import resize
 from qcnet.nn.described import DescribedModule
-from qcnet.nn.hardware import fast_dtype
-from qcnet.nn.measures import MEASURES, belief, expected_dice, measures
+from qcnet.nn.measures import belief, expected_dice
 from qcnet.nn.muon import Muon
-from qcnet.nn.network import STRIDE, Trunk
+from qcnet.nn.scorer_network import ScorerNetwork
 
-WORKING_MPP = 0.5
-"""The network sees tissue at this resolution, whatever the patch size."""
-
-LARGEST_PATCH_PX = 1024
-"""A larger patch reaches a learner at over 1 µm/px, which is too coarse to judge outlines by."""
-
-_COMPONENTS = 12
-_OUTLIER = 6.0  # standard deviations
-_GPU_BATCH_PIXELS = 2**22
-_CONTRAST_CELL_PX = 16
-_CONTRAST_FLOOR = 10 / 255  # keeps the grain of bare glass faint
 _WARM_UP = 0.03
 
 
-class Scorer(DescribedModule):
-    """Judges one mask at a time, so it takes any number of candidates in any order.
+class Scorer(ScorerNetwork, DescribedModule):
+    """Estimates a candidate's Dice without a reference.
 
     Args:
         width: Scales the channels of the convolutions; 1.0 is the paper's network.
@@ -47,58 +23,13 @@ class Scorer(DescribedModule):
     """
 
     kind = "scorer"
-    embedding_size = 1 + MEASURES + _COMPONENTS
-
-    centre: Tensor
-    projection: Tensor
 
     def __init__(
         self, width: float = 0.125, learning_rate: float = 0.01, weight_decay: float = 0.05
     ):
-        super().__init__()
-        require(width > 0, f"width must be above 0, not {width}.")
+        super().__init__(width)
         settings = {"width": width, "learning_rate": learning_rate, "weight_decay": weight_decay}
         self.save_hyperparameters({k: float(value) for k, value in settings.items()}, logger=False)
-        self.trunk = Trunk(width)
-        self.pixels = nn.Linear(self.trunk.channels, STRIDE**2)
-        nn.init.constant_(self.pixels.bias, -1.5)  # most of any patch is not nucleus
-        features = MEASURES + 2 * self.trunk.channels
-        self.register_buffer("centre", torch.zeros(features))
-        self.register_buffer("projection", torch.eye(features, self.embedding_size - 1))
-
-    def forward(self, views: Tensor) -> Tensor:
-        """The (N,) estimated Dice of (N, 4, H, W) bytes from `working_views`, with gradients."""
-        return expected_dice(belief(self.nucleus_logits(views)), views[:, 3] / 255)
-
-    def nucleus_logits(self, views: Tensor) -> Tensor:
-        """The (N, H, W) log odds that each pixel is nucleus."""
-        return self._logits(self.trunk(_normalised(views)))
-
-    def embed(self, patches: Patches, patch_px: int) -> NDArray[np.float32]:
-        """Describe each candidate on each patch, on the tuned path. Threads may share a scorer.
-
-        Returns:
-            (N, K, `embedding_size`). Column 0 is the estimated Dice. The rest are measures of
-            the mask and principal components of the trunk's features, each of zero mean and unit
-            variance on the pretraining data.
-        """
-        views = working_views(patches, patch_px)
-        described = self._describe(views.flatten(0, 1))
-        rest = ((described[:, 1:] - self.centre) @ self.projection).clamp(-_OUTLIER, _OUTLIER)
-        embedded = torch.cat([described[:, :1], rest], dim=1).float()
-        return embedded.reshape(*views.shape[:2], self.embedding_size).cpu().numpy()
-
-    def standardise(self, batches: Iterable[Tensor]) -> None:
-        """Fit the embedding's scale and components to (N, 4, H, W) views, after training."""
-        features = torch.cat([self._describe(views)[:, 1:].cpu() for views in batches]).double()
-        spread = features.std(0).clamp(min=1e-3)
-        variances, axes = torch.linalg.eigh((features / spread)[:, MEASURES:].T.cov())
-        whitened = (axes / variances.clamp(min=1e-3).sqrt()).flip(1)
-        projection = torch.block_diag(torch.eye(MEASURES), whitened) / spread[:, None]
-        # A very narrow trunk has fewer components than the embedding has room for.
-        spare = self.projection.shape[1] - projection.shape[1]
-        self.centre.copy_(features.mean(0))
-        self.projection.copy_(functional.pad(projection, (0, spare)))
 
     def training_step(self, batch: tuple[Tensor, Tensor], index: int) -> Tensor:
         return self._score("train", *batch)
@@ -127,74 +58,3 @@ class Scorer(DescribedModule):
             batch_size=len(views),
         )
         return loss
-
-    def _logits(self, maps: Tensor) -> Tensor:
-        """Each position of the trunk's output speaks for the 4×4 pixels under it."""
-        cells = self.pixels(maps.movedim(1, -1).float()).movedim(-1, 1)
-        return functional.pixel_shuffle(cells.float(), STRIDE)[:, 0]
-
-    @torch.no_grad()
-    def _describe(self, views: Tensor) -> Tensor:
-        """Each view's Dice, measures and pooled features."""
-        dtype = fast_dtype(self.device)
-        trunk = self.trunk.folded(dtype)
-        # A CPU is fastest on one view at a time, whose maps then stay in its cache.
-        count = 1 if self.device.type == "cpu" else _GPU_BATCH_PIXELS // views.shape[-1] ** 2
-        rows = [self.centre.new_empty(0, 1 + len(self.centre))]
-        with torch.autocast(self.device.type, enabled=False):
-            for start in range(0, len(views), count):
-                batch = views[start : start + count].to(self.device)
-                image, mask = _normalised(batch), batch[:, 3] / 255
-                maps = trunk(image.to(dtype)).float()
-                logits = self._logits(maps)
-                nuclei = belief(logits)
-                parts = [
-                    expected_dice(nuclei, mask)[:, None],
-                    measures(image[:, :3], mask, logits),
-                    _pooled(maps, mask),
-                    _pooled(maps, nuclei * (1 - mask)),
-                ]
-                rows.append(torch.cat(parts, dim=1))
-        return torch.cat(rows)
-
-
-def working_side(patch_px: int) -> int:
-    """The side of a patch, in pixels, as the network sees it."""
-    require(
-        0 < patch_px <= LARGEST_PATCH_PX,
-        f"patch_px is {patch_px}, and the scorer judges patches of up to {LARGEST_PATCH_PX}. "
-        "Use smaller patches, or another learner.",
-    )
-    return STRIDE * max(1, round(patch_px * REFERENCE_MPP / WORKING_MPP / STRIDE))
-
-
-def working_views(patches: Patches, patch_px: int) -> Tensor:
-    """Each patch with each candidate at the working resolution: (N, K, 4, side, side) bytes."""
-    side = working_side(patch_px)
-    views = np.empty((*patches.masks.shape[:2], side, side, 4), np.uint8)
-    for of_patch, rgb, masks in zip(views, patches.rgb, patches.masks, strict=True):
-        of_patch[..., :3] = resize(rgb, (side, side))
-        for view, mask in zip(of_patch, masks, strict=True):
-            view[..., 3] = resize(mask * np.uint8(255), (side, side))
-    return torch.from_numpy(views).movedim(-1, 2)
-
-
-def _normalised(views: Tensor) -> Tensor:
-    """Colours relative to the mean and contrast of the 40 µm around them; the mask as ±1."""
-    scaled = views.contiguous() / 255
-    colour = scaled[:, :3] - _local_mean(scaled[:, :3])
-    contrast = _local_mean(colour.square().mean(1, keepdim=True)).sqrt() + _CONTRAST_FLOOR
-    joined = torch.cat([colour / contrast, 2 * scaled[:, 3:] - 1], dim=1)
-    return joined.contiguous(memory_format=torch.channels_last)
-
-
-def _local_mean(maps: Tensor) -> Tensor:
-    cells = functional.avg_pool2d(maps, _CONTRAST_CELL_PX, ceil_mode=True)
-    around = functional.avg_pool2d(cells, 5, stride=1, padding=2, count_include_pad=False)
-    return functional.interpolate(around, maps.shape[2:], mode="bilinear")
-
-
-def _pooled(maps: Tensor, weights: Tensor) -> Tensor:
-    """The mean of (N, C, H/4, W/4) features under (N, H, W) weights."""
-    cells = functional.avg_pool2d(weights[:, None], STRIDE).flatten(1)
-    return (maps.flatten(2) @ cells[..., None])[..., 0] / (cells.sum(1, keepdim=True) + 1)

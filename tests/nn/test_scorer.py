@@ -13,7 +13,8 @@ from qcnet.imaging.faults import FAULTS
 from qcnet.imaging.overlap import dice
 from qcnet.imaging.resize import resize, resize_mask
 from qcnet.imaging.synthetic import draw_tissue
-from qcnet.nn.scorer import Scorer, working_views
+from qcnet.nn.scorer import Scorer
+from qcnet.nn.scorer_network import working_views
 
 SHIPPED = shipped("checkpoints") / "scorer.ckpt"
 
