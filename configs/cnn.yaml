@@ -10,3 +10,5 @@ learner:
     batch_size: 100
 trainer:
   max_epochs: 80
+strategy:
+  class_path: qcnet.active.strategies.Uncertainty

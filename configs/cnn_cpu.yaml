@@ -5,9 +5,13 @@ learner:
     width: 0.125
     mask: all
     optimiser: muon
-    learning_rate: 0.01
+    learning_rate: 0.005
     batch_size: 32
     crops_per_epoch: 4000
+    stain_scale: 0.4
+    stain_shift: 0.1
 trainer:
   max_epochs: 12
   check_val_every_n_epoch: 2
+strategy:
+  class_path: qcnet.active.strategies.Uncertainty

@@ -3,3 +3,5 @@ learner:
   class_path: qcnet.learn.learners.Forest
   init_args:
     trees: 1000
+strategy:
+  class_path: qcnet.active.strategies.Uncertainty

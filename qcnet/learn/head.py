@@ -21,8 +21,8 @@ ACCEPTABLE_DICE = 0.5
 """Before any label, a patch whose best estimate is under this has no acceptable candidate."""
 
 _REJECTION_SHARPNESS = 15.0
-_SPREADS = (0.03, 0.1, 0.3, 1.0)
-"""Prior standard deviations of the other weights. The one with the most evidence is used."""
+_SPREAD = 0.25
+"""The prior deviation of the other weights, chosen on TNBC with shrunk and grown references."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Head:
         ranking, rejecting = np.zeros(size), np.zeros(size + 1)
         ranking[0] = SHARPNESS
         rejecting[[0, -1]] = -_REJECTION_SHARPNESS, _REJECTION_SHARPNESS * ACCEPTABLE_DICE
-        return cls(ranking, np.diag(_ranking_spread(size, _SPREADS[2]) ** 2), rejecting)
+        return cls(ranking, np.diag(_ranking_spread(size) ** 2), rejecting)
 
     @classmethod
     def fit(cls, embeddings: Floats, best: NDArray[np.integer], tie: int, none: int) -> Head:
@@ -62,15 +62,14 @@ class Head:
             estimates = shown[said == tie, :, 0]
             leaders = estimates >= np.sort(estimates)[:, -2:-1]
             shares[said == tie] = leaders / leaders.sum(axis=1, keepdims=True)
-            spreads = [_ranking_spread(size, spread) for spread in _SPREADS]
-            ranking, covariance = _likeliest(shown, shares, prior.ranking, spreads)
+            ranking, covariance = _posterior(shown, shares, ranking, _ranking_spread(size))
         rejecting = prior.rejecting
         if len(best):
             leader = _leader(embeddings, embeddings @ ranking)
             options = np.stack([leader, np.zeros_like(leader)], axis=1)
             shares = np.stack([~compared, compared], axis=1).astype(np.float64)
-            spreads = [np.array([3.0, *[spread] * (size - 1), 2.0]) for spread in _SPREADS[:3]]
-            rejecting, _ = _likeliest(options, shares, prior.rejecting, spreads)
+            spread = np.array([3.0, *[_SPREAD] * (size - 1), 2.0])
+            rejecting, _ = _posterior(options, shares, rejecting, spread)
         return cls(ranking, covariance, rejecting)
 
     def logits(self, embeddings: Floats) -> NDArray[np.float32]:
@@ -96,8 +95,8 @@ class Head:
         return (0.5 + 0.5 * np.tanh(odds / 2)).astype(np.float32)
 
 
-def _ranking_spread(size: int, spread: float) -> Floats:
-    return np.array([SHARPNESS / 3, *[spread] * (size - 1)])
+def _ranking_spread(size: int) -> Floats:
+    return np.array([SHARPNESS / 3, *[_SPREAD] * (size - 1)])
 
 
 def _leader(embeddings: Floats, logits: Floats) -> Floats:
@@ -112,20 +111,15 @@ def _softmax(logits: Floats) -> NDArray[np.float32]:
     return (odds / odds.sum(axis=0)).T
 
 
-def _likeliest(
-    options: Floats, shares: Floats, mean: Floats, spreads: list[Floats]
-) -> tuple[Floats, Floats]:
-    """The posterior mode and covariance under whichever prior explains the labels best."""
-    _, weights, covariance = max(
-        (_posterior(options, shares, mean, spread) for spread in spreads), key=lambda fit: fit[0]
-    )
-    return weights, covariance
-
-
 def _posterior(
     options: Floats, shares: Floats, mean: Floats, spread: Floats
-) -> tuple[float, Floats, Floats]:
-    """Laplace's approximation for a choice among (N, K, D) options: evidence, mode, covariance."""
+) -> tuple[Floats, Floats]:
+    """The mode and Laplace covariance of the weights, given choices among (N, K, D) options.
+
+    Args:
+        shares: (N, K), how much of each answer went to each option.
+        mean, spread: Of the weights' normal prior.
+    """
     precision = spread**-2.0
 
     def cost(weights: Floats) -> float:
@@ -146,5 +140,4 @@ def _posterior(
         while (reached := cost(weights - step)) > least + 1e-9:
             step /= 2
         weights, least = weights - step, reached
-    evidence = -least - np.log(spread).sum() - np.linalg.slogdet(hessian)[1] / 2
-    return evidence, weights, np.linalg.inv(hessian)
+    return weights, np.linalg.inv(hessian)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from qcnet.active.strategies import Strategy, Uncertainty
+from qcnet.active.strategies import Informative, Strategy
 from qcnet.core.errors import require
 from qcnet.learn.learners import Learner, Scorer
 from qcnet.learn.trainer_settings import TrainerSettings
@@ -29,14 +29,14 @@ class LearningSettings(StudySettings):
 
     Args:
         learner: Scorer, CNN, SVM, Forest, or the class path of your own.
-        strategy: Uncertainty, Random, or the class path of your own.
+        strategy: Informative, Uncertainty, Random, or the class path of your own.
         trainer: For learners that train a network.
         audit_share: The share of a person's questions that are drawn at random and kept out of
             training, to measure accuracy.
     """
 
     learner: Learner = field(default_factory=Scorer)
-    strategy: Strategy = field(default_factory=Uncertainty)
+    strategy: Strategy = field(default_factory=Informative)
     trainer: TrainerSettings = field(default_factory=TrainerSettings)
     audit_share: float = 0.2
 
