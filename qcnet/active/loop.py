@@ -95,7 +95,9 @@ class Loop:
                 label in self.study.answers,
                 f"'{label}' is not a label. Use one of: {', '.join(self.study.answers)}.",
             )
-        return self.data.store.add(labels, self.study.grids, source, audit)
+        if self.data.rehearsal:
+            return self.data.store.add(labels, self.study.grids, source, audit)
+        return self.study.record(labels, source, audit)
 
     def audit(self) -> Audit | None:
         """Score the latest model on the audit answers, and keep the result for reports."""

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import zipfile
 from dataclasses import asdict, dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from qcnet.core.errors import QcnetError
+from qcnet.core.errors import QcnetError, require
 
 CHECKPOINT_FORMAT = 1
+MAX_CHECKPOINT_BYTES = 4 << 30
+"""Unpacked. A checkpoint must also unpack to less than 32 MB plus 100 times its size."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,24 @@ class Card:
                 f"{path} has checkpoint format {stored['format']}, and this qcnet reads up to "
                 f"{CHECKPOINT_FORMAT}. Upgrade qcnet."
             )
-        return cls(**{key: value for key, value in stored.items() if key != "format"})
+        try:
+            return cls(**{key: value for key, value in stored.items() if key != "format"})
+        except TypeError as error:
+            raise unreadable(path) from error
+
+
+def vet_archive(path: Path) -> None:
+    """Refuse a checkpoint that unpacks to too much or fails its checksums, which torch ignores."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            size = sum(member.file_size for member in archive.infolist())
+            fits = size <= min(MAX_CHECKPOINT_BYTES, (32 << 20) + 100 * path.stat().st_size)
+            damaged = fits and archive.testzip()
+    except Exception as error:  # a damaged file fails in any way at all
+        raise unreadable(path) from error
+    require(fits, f"{path} unpacks to {size >> 20:,} MB, too much for a model. Use another.")
+    if damaged:
+        raise unreadable(path)
 
 
 def unreadable(path: Path) -> QcnetError:
@@ -63,5 +83,5 @@ def unreadable(path: Path) -> QcnetError:
         return QcnetError(f"{path} does not exist. Check the checkpoint's path.")
     return QcnetError(
         f"{path} is damaged, or holds more than a qcnet model and was not loaded. "
-        "Copy it again, or use another checkpoint."
+        "Copy it again, use another, or delete it if it is one of a study's rounds."
     )

@@ -6,7 +6,11 @@ import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
+
+_SAMPLES = 16
+_SAMPLE_BYTES = 64 << 10
 
 
 @contextmanager
@@ -39,11 +43,36 @@ def digest(*parts: object) -> str:
 def fingerprint(path: Path) -> str:
     """A key that changes when a file, or any file in a folder, does.
 
-    It reads names, sizes and times only, so it is instant on a gigapixel slide and survives a
-    move.
+    It is instant on a gigapixel slide, and survives a move. Times alone would not do, since
+    archives round them and give whole sets of uncompressed masks the same name, size and time.
     """
-    files = sorted(each for each in path.rglob("*") if each.is_file()) if path.is_dir() else [path]
-    return digest([(each.name, (stat := each.stat()).st_size, stat.st_mtime_ns) for each in files])
+    return digest([(each.name, each.stat().st_mtime_ns) for each in _files(path)], contents(path))
+
+
+def contents(path: Path) -> object:
+    """Plain values that survive a copy: a file's size and up to 1 MB of it, or a folder's sizes."""
+    if path.is_dir():
+        return [each.stat().st_size for each in _files(path)]
+    stat = path.stat()
+    return stat.st_size, _sampled(path, stat.st_size, (stat.st_ino, stat.st_ctime_ns))
+
+
+def _files(path: Path) -> list[Path]:
+    return sorted(each for each in path.rglob("*") if each.is_file()) if path.is_dir() else [path]
+
+
+@lru_cache(maxsize=1 << 16)
+def _sampled(path: Path, size: int, version: object) -> str | None:
+    hashed = hashlib.sha256()
+    step = max(_SAMPLE_BYTES, (size - _SAMPLE_BYTES) // (_SAMPLES - 1))
+    try:
+        for start in range(0, size, step):  # so a pipe, whose size is 0, is never opened
+            with path.open("rb") as file:
+                file.seek(start)
+                hashed.update(file.read(_SAMPLE_BYTES))
+    except PermissionError:
+        return None  # its reader says so, and fails only this slide
+    return hashed.hexdigest()
 
 
 def shipped(folder: str) -> Path:

@@ -1,11 +1,15 @@
 """Filling a cache that threads and processes share."""
 
+import json
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any, TypeVar
 
 from filelock import FileLock
 
 from qcnet.core.files import atomic
+
+T = TypeVar("T")
 
 
 def once(target: Path, write: Callable[[Path], object]) -> Path:
@@ -17,3 +21,22 @@ def once(target: Path, write: Callable[[Path], object]) -> Path:
                 with atomic(target) as draft:
                     write(draft)
     return target
+
+
+def recall(target: Path, write: Callable[[Path], object], read: Callable[[Path], T]) -> T:
+    """Read a file that `once` writes. One cut short, as by an interrupted copy, is made again."""
+    once(target, write)
+    try:
+        return read(target)
+    except (ValueError, EOFError, FileNotFoundError):
+        target.unlink(missing_ok=True)
+        return read(once(target, write))
+
+
+def recall_json(target: Path, compute: Callable[[], object]) -> Any:
+    """`recall` for plain values."""
+    return recall(
+        target,
+        lambda draft: draft.write_text(json.dumps(compute()), encoding="utf-8"),
+        lambda path: json.loads(path.read_text(encoding="utf-8")),
+    )

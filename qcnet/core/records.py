@@ -18,6 +18,9 @@ ARTEFACT = "artefact"
 VERDICTS = (TIE, NONE, ARTEFACT)
 """The labels that name no candidate."""
 
+MAX_CLASSES = 64
+"""Candidates, or kinds of tissue, in one study."""
+
 PATCH_SIDE = 256
 """Every patch is resized to this many pixels a side before a learner sees it."""
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from qcnet.core.card import Card, unreadable
+from qcnet.core.card import Card, unreadable, vet_archive
 from qcnet.core.files import atomic
 from qcnet.core.geometry import DEFAULT_PATCH_PX
 from qcnet.core.parallel import worker_count
@@ -87,13 +87,14 @@ class ClassicalModel(Model):
 
     @classmethod
     def load(cls, path: Path) -> ClassicalModel:
+        vet_archive(path)
         skops = import_skops()
         try:
             stored = skops.load(path, trusted=_TRUSTED_TYPES)
         except Exception as error:  # a damaged file fails in any way at all
             raise unreadable(path) from error
         card = Card.of(stored, path)
-        if "estimator" in stored:
+        if hasattr(stored.get("estimator"), "predict_proba"):
             return cls(stored["estimator"], card)
         names = TILE_FEATURE_NAMES if card.feature_mpp else FEATURE_NAMES
         try:

@@ -18,11 +18,12 @@ from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from pytorch_lightning.utilities.warnings import PossibleUserWarning
 
+from qcnet.core.card import vet_archive
 from qcnet.core.errors import QcnetError, require
-from qcnet.core.files import atomic
-from qcnet.core.progress import bar, in_worker
+from qcnet.core.progress import bar, in_worker, say
 from qcnet.learn.pixels import EvenBatches
 from qcnet.learn.trainer_settings import TrainerSettings
+from qcnet.nn.described import write_checkpoint
 from qcnet.nn.hardware import best_device, fast_dtype
 from qcnet.nn.network import Trunk
 
@@ -53,7 +54,7 @@ def fit(
     epochs = _Epochs(resume_file, first_epoch)
     divides_itself = isinstance(data["train_dataloaders"].sampler, EvenBatches)
     callbacks = [_SetUp(settings.compile), *callbacks, epochs]
-    resume_from = resume_file.absolute() if resume_file.exists() else None
+    resume_from = resume_file.absolute() if resumable(resume_file) else None
     try:
         with warnings.catch_warnings(), epochs.bars:
             _quieten()
@@ -72,6 +73,19 @@ def fit(
     # From the file, since under DDP the epochs ran in other processes.
     saved = torch.load(resume_file, map_location="cpu", weights_only=True)
     return saved["callbacks"][epochs.state_key]["history"]
+
+
+def resumable(resume_file: Path) -> bool:
+    """Whether there is an epoch to resume from. A damaged file is deleted."""
+    if not resume_file.exists():
+        return False
+    try:
+        vet_archive(resume_file)
+    except QcnetError:
+        say(f"{resume_file} is damaged, so training starts from its first epoch.")
+        resume_file.unlink()
+        return False
+    return True
 
 
 def _trainer(
@@ -118,8 +132,7 @@ class _AtomicCheckpoints(TorchCheckpointIO):
     def save_checkpoint(
         self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None
     ) -> None:
-        with atomic(Path(path)) as draft, draft.open("wb") as file:
-            torch.save(checkpoint, file)
+        write_checkpoint(Path(path), checkpoint)
 
 
 class _SetUp(pl.Callback):
@@ -176,7 +189,11 @@ class _Epochs(pl.Callback):
         if trainer.logger:
             by_epoch = {f"by_epoch/{name}": value for name, value in metrics.items()}
             trainer.logger.log_metrics(by_epoch, self.first_epoch + epoch)
-        trainer.save_checkpoint(self.resume_file, weights_only=False)
+        if epoch != trainer.max_epochs and not 0 <= trainer.max_steps <= trainer.global_step:
+            trainer.save_checkpoint(self.resume_file, weights_only=False)
 
     def on_train_end(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
+        # The last epoch is saved only now, after the other callbacks have finished the weights.
+        # A run resumed with no epoch left never calls them.
+        trainer.save_checkpoint(self.resume_file, weights_only=False)
         self.bars.close()

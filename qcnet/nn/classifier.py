@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from qcnet.core.errors import require
-from qcnet.core.records import PATCH_SIDE
+from qcnet.core.records import MAX_CLASSES, PATCH_SIDE
 from qcnet.nn.crops import SharedCrops
 from qcnet.nn.described import DescribedModule
 from qcnet.nn.hardware import fast_dtype, in_batches
@@ -40,6 +40,7 @@ class QCNet(DescribedModule):
         super().__init__()
         require(width > 0, f"width must be above 0, not {width}.")
         require(classes >= 2, f"QCNet needs at least two classes, not {classes}.")
+        require(classes <= MAX_CLASSES, f"QCNet takes up to {MAX_CLASSES} classes, not {classes}.")
         # As Python's own types, since a weights-only load refuses NumPy's.
         settings = {
             "width": float(width),

@@ -1,23 +1,22 @@
 """Lightning modules whose checkpoints describe themselves and load without running code."""
 
+import io
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import pytorch_lightning as pl
 import torch
 
-from qcnet.core.card import Card, unreadable
-from qcnet.core.errors import QcnetError
+from qcnet.core.card import Card
 from qcnet.core.files import atomic
+from qcnet.nn.checkpoint import read_checkpoint, restored
 
 
-def read_checkpoint(path: Path) -> tuple[dict[str, Any], Card]:
-    """A checkpoint's tensors and plain values, and its card."""
-    try:
-        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
-    except Exception as error:  # a damaged file fails in any way at all
-        raise unreadable(path) from error
-    return checkpoint, Card.of(checkpoint, path)
+def write_checkpoint(path: Path, checkpoint: dict[str, Any]) -> None:
+    """Save atomically, and by way of memory, since torch hides a full disk in a RuntimeError."""
+    torch.save(checkpoint, buffer := io.BytesIO())
+    with atomic(path) as draft:
+        draft.write_bytes(buffer.getbuffer())
 
 
 class DescribedModule(pl.LightningModule):
@@ -40,8 +39,7 @@ class DescribedModule(pl.LightningModule):
             "state_dict": {name: value.cpu() for name, value in self.state_dict().items()},
         }
         self.on_save_checkpoint(checkpoint)
-        with atomic(path) as draft, draft.open("wb") as file:
-            torch.save(checkpoint | entries, file)
+        write_checkpoint(path, checkpoint | entries)
 
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]
@@ -58,13 +56,7 @@ class DescribedModule(pl.LightningModule):
         instantiator. This one does neither, and loads weights only whatever `weights_only` says.
         """
         path = Path(checkpoint_path)
-        checkpoint, card = read_checkpoint(path)
-        if card.kind != cls.kind:
-            raise QcnetError(f"{path} holds a {card.kind}, not a {cls.kind}. Use qcnet.load.")
-        try:
-            module = cls(**checkpoint["hyper_parameters"] | hyper_parameters)
-            module.load_state_dict(checkpoint["state_dict"], strict=strict)
-        except (KeyError, TypeError, RuntimeError) as error:
-            raise unreadable(path) from error
+        checkpoint, card = read_checkpoint(path, cls.kind)
+        module = restored(lambda saved: cls(**saved | hyper_parameters), checkpoint, path, strict)
         module.card = card
-        return module.to(map_location or "cpu").eval()
+        return module.to(map_location or "cpu")

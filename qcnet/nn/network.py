@@ -8,10 +8,13 @@ from torch import nn
 from torch.nn import functional
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
+from qcnet.core.errors import require
+
 CROP_SIDE = 100
 STRIDE = 4
 """Input pixels to one position of the trunk's output."""
 
+MAX_WIDTH = 4
 LEAKY_SLOPE = 0.01  # the paper is silent; this is the value in its authors' related code
 
 _CHANNEL_MULTIPLE = 8
@@ -33,6 +36,7 @@ class Trunk(nn.Sequential):
     """
 
     def __init__(self, width: float = 1.0):
+        require(width <= MAX_WIDTH, f"width must be at most {MAX_WIDTH}, not {width}.")
         layers: list[nn.Module] = []
         channels = 4
         for row in _TABLE_1:

@@ -19,6 +19,16 @@ COLUMNS = (
     "dice", "fit_seconds", "dice_best_single", "dice_oracle", "labels_per_round", "test_patches",
 )  # fmt: skip
 _ARM = ["learner", "strategy", "labels_per_round"]
+_OUTPUTS = (
+    "results.csv", "table3_accuracy.csv", "table4_seconds.csv", "labels_to_target.csv",
+    "figure3_roc.png", "figure4_accuracy.png", "figure5_convergence.png",
+)  # fmt: skip
+
+
+def withdraw_comparison(out: Path) -> None:
+    """Remove the last run's tables and figures, lest they pass for those of one that is stopped."""
+    for name in _OUTPUTS:
+        (out / name).unlink(missing_ok=True)
 
 
 def write_results(out: Path, results: Sequence[Result]) -> None:
@@ -88,11 +98,8 @@ def _draw(out: Path, results: Sequence[Result], frame: pd.DataFrame, target: flo
     stages = {"First round": first, f"Last round ({lead['strategy']})": last}
     figures.save(figures.roc_figure(stages), out / "figure3_roc.png")
     figures.save(figures.accuracy_figure(frame, target), out / "figure4_accuracy.png")
-    convergence = out / "figure5_convergence.png"
     if histories:
-        figures.save(figures.convergence_figure(histories), convergence)
-    else:
-        convergence.unlink(missing_ok=True)
+        figures.save(figures.convergence_figure(histories), out / "figure5_convergence.png")
 
 
 def _print_summary(accuracy: pd.DataFrame, needed: pd.DataFrame, target: float) -> None:

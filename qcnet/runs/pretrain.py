@@ -14,13 +14,15 @@ from torch.utils.data import DataLoader
 from qcnet.core.errors import NoSlidesError, SlideError, require
 from qcnet.core.files import digest, fingerprint, write_text
 from qcnet.core.geometry import DEFAULT_PATCH_PX, REFERENCE_MPP
+from qcnet.core.locks import exclusive
 from qcnet.core.parallel import parallel_map
 from qcnet.core.progress import say, track
 from qcnet.learn.board import Board, ShowCrops
-from qcnet.learn.trainer import fit
-from qcnet.nn.described import read_checkpoint
+from qcnet.learn.trainer import fit, resumable
+from qcnet.nn.checkpoint import read_checkpoint
 from qcnet.nn.pretraining import TILE_PX, FaultyCrops, FreshIndices, Tile, generated_tile
-from qcnet.nn.scorer import Scorer, working_side
+from qcnet.nn.scorer import Scorer
+from qcnet.nn.scorer_network import working_side
 from qcnet.runs.pretrain_settings import PretrainSettings
 from qcnet.study.manifest import read_inputs
 from qcnet.study.splits import manifest_split, patient_split, patients
@@ -36,6 +38,11 @@ def pretrain(inputs: list[Path], out: Path, settings: PretrainSettings) -> int:
     Returns:
         The exit status: 1 if a slide failed and was left out, else 0.
     """
+    with exclusive(out, "pretraining"):
+        return _pretrain(inputs, out, settings)
+
+
+def _pretrain(inputs: list[Path], out: Path, settings: PretrainSettings) -> int:
     patch_side = working_side(settings.patch_px or DEFAULT_PATCH_PX)
     scorer = _initial_scorer(settings)
     study = _references(inputs, out, settings)
@@ -52,7 +59,7 @@ def pretrain(inputs: list[Path], out: Path, settings: PretrainSettings) -> int:
     key = digest(study.key, start, replace(settings, workers=None))
     resume_file = study.folder / f"unfinished-{key}.ckpt"
     # Workers start fetching before Lightning has restored the epoch.
-    done = read_checkpoint(resume_file)[0]["epoch"] + 1 if resume_file.exists() else 0
+    done = read_checkpoint(resume_file)[0]["epoch"] + 1 if resumable(resume_file) else 0
     fresh = FreshIndices(
         settings.steps_per_epoch * settings.batch_size, lambda: max(done, scorer.current_epoch)
     )

@@ -8,6 +8,7 @@ import json
 import shutil
 import zlib
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,8 @@ from qcnet.active.loop import Loop
 from qcnet.active.metrics import classification_scores, dice_scores, roc
 from qcnet.active.oracles import Oracle
 from qcnet.active.strategies import Strategy
-from qcnet.core.errors import EmptyPoolError, TooFewLabelsError, require
+from qcnet.core.card import vet_archive
+from qcnet.core.errors import EmptyPoolError, QcnetError, TooFewLabelsError, require
 from qcnet.core.files import atomic, digest, write_text
 from qcnet.core.progress import say
 from qcnet.core.records import PatchId
@@ -28,6 +30,7 @@ from qcnet.learn.learners import Learner
 from qcnet.runs.logs import log_queries, log_scores, log_settings
 from qcnet.runs.settings import SimulateSettings
 from qcnet.study.given import UNLABELLED
+from qcnet.study.labels import LabelStore
 from qcnet.study.splits import patient_split
 from qcnet.study.study import Study
 
@@ -203,6 +206,7 @@ class _Run:
             self.test,
         ]
         key = digest(
+            version("qcnet"),
             self.study.key,
             self.arm,
             self.arm.learner.encoder(self.study).key(self.study.slides[0].sources),
@@ -210,9 +214,30 @@ class _Run:
             [each if each is None else zlib.crc32(each.tobytes()) for each in arrays],
         )
         path = self.folder / "key"
-        if path.exists() and path.read_text() == key:
+        same = path.exists() and path.read_bytes() == key.encode()
+        if same and self._intact():
             return
         if self.folder.exists():
-            say(f"The inputs or settings of {self.folder} have changed, so it starts afresh.")
+            cause = "is damaged" if same else "had other inputs or settings"
+            say(f"{self.folder} {cause}, so it starts afresh.")
+            path.unlink(missing_ok=True)  # first, in case the removal is interrupted
             shutil.rmtree(self.folder)
         write_text(path, key)
+
+    def _intact(self) -> bool:
+        """Whether the stored rounds are all there and readable, as after a copy they may not be."""
+        try:
+            results = [json.loads(each.read_bytes()) for each in self.folder.glob("result_*.json")]
+            for each in self.folder.glob("fit_*.json"):
+                json.loads(each.read_bytes())
+            for each in (checkpoints := round_checkpoints(self.folder)):
+                vet_archive(each)
+            answers = len(LabelStore(self.folder / "labels.sqlite").history())
+        except (ValueError, QcnetError):
+            return False
+        rows = [each["row"] for each in results if each]
+        return (
+            len(rows) <= len(checkpoints) <= len(rows) + 1
+            and all(row["labels"] <= answers for row in rows)
+            and all((self.folder / f"result_{n:03d}.json").exists() for n in range(len(results)))
+        )

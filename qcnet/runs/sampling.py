@@ -1,6 +1,5 @@
 """`qcnet sampling`: simulated users compared over numbers of training images (Homeyer et al.)."""
 
-import json
 import zlib
 from dataclasses import dataclass, replace
 from itertools import product
@@ -14,7 +13,7 @@ from qcnet.active.users import User
 from qcnet.core.errors import require
 from qcnet.core.files import digest
 from qcnet.core.locks import exclusive
-from qcnet.core.once import once
+from qcnet.core.once import recall_json
 from qcnet.core.parallel import parallel_map
 from qcnet.core.progress import say
 from qcnet.learn.learners import Forest, TileForest
@@ -65,7 +64,7 @@ def compare(images: Images, trees: int, settings: SamplingSettings, cache: Path)
         for name, subset in pairs
     ]
     missing = [task for task in tasks if not task.path.exists()]
-    list(parallel_map(_Task.sit, missing, "Sampling", settings.pool))
+    list(parallel_map(_Task.runs, missing, "Sampling", settings.pool))
     return {pair: task.runs() for pair, task in zip(pairs, tasks, strict=True)}
 
 
@@ -83,12 +82,12 @@ class _Task:
     def path(self) -> Path:
         return self.folder / f"{self.user.name}_{self.subset}.json"
 
-    def sit(self) -> None:
-        runs = Sitting(self.images, self.user, self.trees, self.seed, self.subset).runs(self.most)
-        once(self.path, lambda draft: draft.write_text(json.dumps(list(runs)), "utf-8"))
-
     def runs(self) -> list[Run]:
-        return [Run(*each) for each in json.loads(self.path.read_text("utf-8"))]
+        return [Run(*each) for each in recall_json(self.path, self._sit)]
+
+    def _sit(self) -> list[Run]:
+        sitting = Sitting(self.images, self.user, self.trees, self.seed, self.subset)
+        return list(sitting.runs(self.most))
 
 
 def _truth(study: Study, tie_margin: float) -> Codes:

@@ -17,7 +17,7 @@ from qcnet.core.parallel import parallel_map
 from qcnet.core.progress import say
 from qcnet.learn.learners import Learner
 from qcnet.nn.hardware import best_device
-from qcnet.runs.comparison import write_comparison, write_results
+from qcnet.runs.comparison import withdraw_comparison, write_comparison, write_results
 from qcnet.runs.rehearse import Arm, Result, open_arm, rehearse
 from qcnet.runs.settings import SimulateSettings
 from qcnet.study.study import Study
@@ -44,6 +44,7 @@ def simulate(inputs: list[Path], out: Path, settings: SimulateSettings) -> int:
                 strategies,
             )
         ]
+        withdraw_comparison(out)
         results: list[Result] = []
         for finished in _rehearse_all(study, oracle, settings, arms):
             results += finished

@@ -16,6 +16,7 @@ def train(inputs: list[Path], out: Path, settings: LearningSettings) -> int:
     """Fit the next round and score it on any held-out labels. Returns the exit status."""
     with exclusive(out, "training"):
         study = Study.open(inputs, out, settings)
+        _name_unused_labels(study)
         data = ActiveLearningDataModule(study, settings.learner, settings.trainer)
         loop = Loop(data, settings.strategy)
         card = loop.train().card
@@ -34,3 +35,12 @@ def train(inputs: list[Path], out: Path, settings: LearningSettings) -> int:
         log_scores(data.board, scores, roc(probabilities, targets), card.labels)
         log_settings(loop, scores)
     return 1 if study.failures else 0
+
+
+def _name_unused_labels(study: Study) -> None:
+    """A slide that was renamed leaves its labels behind."""
+    if unused := [patch for patch in study.labels.latest() if study.row(patch) is None]:
+        say(
+            f"{len(unused)} labels are kept but not used, as their patches are not among these "
+            f"slides' tissue. One is on slide {unused[0].slide}."
+        )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +16,12 @@ from PIL import Image
 from qcnet.core.errors import SlideError, UnreadableRegionError
 from qcnet.core.geometry import Box, Size
 from qcnet.imaging.resize import resize
+from qcnet.slides.jpeg_tiles import JpegTiles
 
 PLAUSIBLE_MPP = (0.05, 5.0)
 """A file's resolution outside this range is a print setting, such as 72 dpi, not a scan's."""
+
+MAX_SIDE_PX = 1_000_000
 
 _LEVEL_TOLERANCE = 1.02  # a pyramid's "4×" level is often 4.008×
 _BLOCK_PIXELS = 4096**2
@@ -49,6 +52,8 @@ class Slide:
         handle = self._handle()
         found = handle.properties
         self.width, self.height = handle.dimensions
+        if max(self.size) > MAX_SIDE_PX:
+            raise SlideError(f"{path} is over {MAX_SIDE_PX:,} pixels a side. Cut it into parts.")
         self.downsamples: tuple[float, ...] = tuple(handle.level_downsamples)
         self.bounds = Box(
             int(found.get(openslide.PROPERTY_NAME_BOUNDS_X, 0)),
@@ -83,6 +88,8 @@ class Slide:
         scale = self.downsamples[level]
         if box.width * box.height / scale**2 > _BLOCK_PIXELS and max(size) > 1:
             return self._read_in_halves(box, size)
+        if level == 0 and self._tiles and (rgb := self._tiles.read(box)) is not None:
+            return resize(rgb, size)
         # OpenSlide blurs a read that starts between two of the level's pixels.
         origin = round(round(box.x / scale) * scale), round(round(box.y / scale) * scale)
         extent = max(1, round(box.width / scale)), max(1, round(box.height / scale))
@@ -95,7 +102,13 @@ class Slide:
         return self.read(self.box, size)
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_opened": None}
+        kept = {name: value for name, value in self.__dict__.items() if name != "_tiles"}
+        return kept | {"_opened": None}
+
+    @cached_property
+    def _tiles(self) -> JpegTiles | None:
+        handle = self._handle()
+        return JpegTiles.of(self.path, handle) if isinstance(handle, openslide.OpenSlide) else None
 
     def _read_in_halves(self, box: Box, size: Size) -> NDArray[np.uint8]:
         """Keep memory bounded when a slide has no level near the wanted scale."""

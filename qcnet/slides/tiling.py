@@ -5,7 +5,6 @@ Coordinates here are working pixels, each a whole number of level-0 pixels a sid
 
 from __future__ import annotations
 
-import json
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -19,7 +18,7 @@ from filelock import FileLock
 from qcnet.core.errors import UnreadableRegionError
 from qcnet.core.files import atomic, digest, fingerprint
 from qcnet.core.geometry import Box, Grid
-from qcnet.core.once import once
+from qcnet.core.once import recall_json
 from qcnet.imaging.calibration import SURVEY_MPP, Calibration, calibrate
 from qcnet.imaging.resize import resize
 from qcnet.imaging.runs import Runs
@@ -118,8 +117,7 @@ class Tiling:
         """A tile's own scale, shift and threshold, and then its share of tissue."""
         if tile not in self._surveys:
             path = self._folder / "surveys" / f"{tile.x}_{tile.y}.json"
-            once(path, lambda draft: draft.write_text(json.dumps(self._measure(tile)), "utf-8"))
-            self._surveys[tile] = tuple(json.loads(path.read_text("utf-8")))
+            self._surveys[tile] = tuple(recall_json(path, lambda: self._measure(tile)))
         return self._surveys[tile]
 
     def _measure(self, tile: Box) -> list[float]:

@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from qcnet.core.errors import SlideError
 from qcnet.core.files import atomic, digest
 from qcnet.core.geometry import Box, Grid
-from qcnet.core.parallel import Workers, parallel_map, worker_count
+from qcnet.core.parallel import Workers, cores_shared, parallel_map, worker_count
 from qcnet.core.records import Patches, Status
 from qcnet.study.slide import OpenSources, Sources, TiledSlide
 
@@ -42,7 +42,7 @@ class Extractor(ABC):
 
     Attributes:
         name: What it computes, for progress bars and the cache's folder.
-        in_threads: It holds a GPU, which worker processes must not each take a share of.
+        in_threads: It runs in threads however much there is to do, as when it holds a GPU.
     """
 
     name: str
@@ -135,12 +135,13 @@ class PatchTable:
         patches = sum(len(shard.corners) for shard in missing)
         brief = patches < _PATCHES_WORTH_PROCESSES // min(worker_count(workers), 8)
         threads = extractor.in_threads or brief
-        problems = parallel_map(
-            _Shard.fill, missing, f"Preparing {extractor.name}", workers, threads
-        )
-        for shard, problem in zip(missing, problems, strict=True):
-            if problem:
-                fail(shard.sources.entry.id, problem)
+        with cores_shared(min(worker_count(workers), len(missing))):
+            problems = parallel_map(
+                _Shard.fill, missing, f"Preparing {extractor.name}", workers, threads
+            )
+            for shard, problem in zip(missing, problems, strict=True):
+                if problem:
+                    fail(shard.sources.entry.id, problem)
         self._paths = [shard.path for shard in shards]
         self._starts = np.cumsum([0, *(len(shard.corners) for shard in shards)])
         self._type = np.dtype(np.float32)

@@ -138,6 +138,13 @@ class LabelStore:
         """The patches ever answered as audit questions. A correction does not change that."""
         return {answer.patch for answer in self.history() if answer.audit}
 
+    def grids(self) -> dict[str, Grid]:
+        """The grid that each labelled slide's answers were given on."""
+        if not self.path.exists():
+            return {}
+        with self._transaction() as db:
+            return {slide: Grid(*numbers) for slide, *numbers in db.execute("SELECT * FROM grids")}
+
     def check_grids(self, grids: Mapping[str, Grid]) -> None:
         """Refuse grids on which the stored answers would name other tissue."""
         if self.path.exists():

@@ -8,12 +8,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from qcnet.core.errors import QcnetError, require
-from qcnet.core.records import VERDICTS, SlideEntry
+from qcnet.core.progress import say
+from qcnet.core.records import MAX_CLASSES, VERDICTS, SlideEntry
 from qcnet.formats.table import read_table
 
 DEFAULT_GAINS = (0.7, 1.0)
 MPP_RANGE = (0.01, 100.0)
+MAX_SLIDES = 200_000
 
+_LONGEST_PATH = 4000
 _MANIFEST_SUFFIXES = {".csv", ".tsv", ".txt"}
 _SLIDE_SUFFIXES = {
     ".avs", ".bif", ".czi", ".dcm", ".jpeg", ".jpg", ".mrxs", ".ndpi", ".png", ".scn", ".svs",
@@ -74,6 +77,7 @@ def _read_manifest(path: Path) -> list[SlideEntry]:
     table = read_table(path, "slide")
     columns = _columns(path, table.header)
     require(table.rows, f"{path} lists no slides. Add a row for each below the header.")
+    require(len(table.rows) <= MAX_SLIDES, f"{path} lists over {MAX_SLIDES:,} slides. Split it.")
     entries = []
     for line, cells in table.rows:
         row = {column: cell for column, cell in zip(columns, cells, strict=True) if cell}
@@ -82,6 +86,11 @@ def _read_manifest(path: Path) -> list[SlideEntry]:
         any(entry.candidates for entry in entries) or not any(map(_CANDIDATE.match, columns)),
         f"{path} has candidate columns but no file in them. Fill them in or remove them.",
     )
+    if 0 < len(unnamed := [each for each in entries if not each.patient]) < len(entries):
+        say(  # as merged cells in a spreadsheet leave them
+            f"{path} names no patient for {len(unnamed)} of its slides, such as {unnamed[0].id}. "
+            "Each counts as a patient of its own when slides are split."
+        )
     return entries
 
 
@@ -91,6 +100,10 @@ def _columns(path: Path, header: list[str]) -> list[str]:
         f"candidate:{match[1]}" if (match := _CANDIDATE.fullmatch(name)) else name.casefold()
         for name in header
     ]
+    require(
+        sum(column.startswith("candidate:") for column in columns) <= MAX_CLASSES,
+        f"{path} has over {MAX_CLASSES} candidates. Remove some.",
+    )
     absent = [name for name in _COLUMNS if name not in columns]
     folded = [column.casefold() for column in columns]
     for name, column in zip(header, folded, strict=True):
@@ -116,6 +129,10 @@ def _columns(path: Path, header: list[str]) -> list[str]:
 def _entry(row: dict[str, str], folder: Path, where: str) -> SlideEntry:
     def file(column: str) -> Path:
         written = row[column] if os.name == "nt" else row[column].replace("\\", "/")
+        require(
+            "\0" not in written and len(written) <= _LONGEST_PATH,
+            f"{where}: the {column} cell is no file's path. Correct it.",
+        )
         return folder / written
 
     require("slide" in row, f"{where}: the slide cell is empty. Fill it in or delete the row.")

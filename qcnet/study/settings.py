@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from qcnet.core.errors import require
+from qcnet.core.records import MAX_CLASSES
 from qcnet.study.manifest import MPP_RANGE
 
 PATCH_PX_RANGE = (32, 8192)
-MAX_CLASSES = 64
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,6 +54,7 @@ class StudySettings:
             all(0 < gain <= 3 for gain in gains) and len(set(gains)) == len(gains),
             f"gains are {gains}. Give different numbers above 0 and up to 3, such as 0.7 1.0.",
         )
+        require(len(gains) <= MAX_CLASSES, f"Give at most {MAX_CLASSES} gains.")
         if classes := self.classes:
             names = {name.casefold() for name in classes if name and name == name.strip()}
             require(

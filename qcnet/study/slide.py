@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qcnet.core.errors import SlideError, UnreadableRegionError
-from qcnet.core.files import atomic, digest, fingerprint
+from qcnet.core.files import digest, fingerprint
 from qcnet.core.geometry import Box, Grid
+from qcnet.core.once import recall
 from qcnet.core.records import PATCH_SIDE, Patches, SlideEntry, Status
 from qcnet.imaging import segmenter
 from qcnet.slides.candidate import Candidate
@@ -23,6 +24,9 @@ from qcnet.slides.tissue import MIN_TISSUE, tissue_shares
 
 CACHE_VERSION = 1
 """Raise this whenever the same inputs and settings would now give other patches or masks."""
+
+MAX_PATCHES = 20_000_000
+"""On one slide, glass included."""
 
 _BLOCK = 8
 """Patches are listed in blocks this many a side, so that neighbours share decoded tiles."""
@@ -138,6 +142,11 @@ class TiledSlide:
         slide = opened.slide
         opened.candidates  # noqa: B018 (a bad candidate fails the slide now, not mid-run)
         grid = Grid.at_scale(slide.size, slide.mpp, patch_px)
+        if grid.shape[0] * grid.shape[1] > MAX_PATCHES:
+            raise SlideError(
+                f"{entry.path} would have over {MAX_PATCHES:,} of its {grid}. "
+                "Check its mpp, or raise --patch_px."
+            )
         shares = _tissue(slide, grid, cache) if entry.candidates else _scanned(slide, grid)
         rows, columns = np.nonzero(shares > MIN_TISSUE)
         order = np.lexsort((columns, rows, columns // _BLOCK, rows // _BLOCK))
@@ -177,10 +186,7 @@ class TiledSlide:
 def _tissue(slide: Slide, grid: Grid, cache: Path) -> NDArray[np.float32]:
     key = digest(CACHE_VERSION, fingerprint(slide.path), slide.mpp, grid)
     path = cache / "tissue" / f"{key}.npy"
-    if not path.exists():
-        with atomic(path) as draft:
-            np.save(draft, tissue_shares(slide, grid))
-    return np.load(path)
+    return recall(path, lambda draft: np.save(draft, tissue_shares(slide, grid)), np.load)
 
 
 def _scanned(slide: Slide, grid: Grid) -> NDArray[np.float32]:

@@ -4,23 +4,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qcnet.core.errors import QcnetError, require
+from qcnet.core.records import SlideEntry
 from qcnet.study.study import Study
 
 
 def patients(study: Study) -> NDArray[np.intp]:
     """A number for each row's patient. A slide with none named is its own."""
-    names = [
-        f"patient {slide.entry.patient.casefold()}" if slide.entry.patient else f"slide {slide.id}"
-        for slide in study.slides
-    ]
+    names = [_patient(slide.entry) for slide in study.slides]
     return np.unique(names, return_inverse=True)[1][study.slide_of]
 
 
 def manifest_split(study: Study) -> NDArray[np.bool_]:
     """The rows of every patient whom the manifest's `split` column holds out."""
-    patient = patients(study)
     split = np.array([slide.entry.split or "" for slide in study.slides])[study.slide_of]
-    test = np.isin(patient, patient[split == "test"])
+    # Failed slides count too, or a patient would be trained on while their test slide is away.
+    listed = {_patient(entry) for entry in study.entries if entry.split == "test"}
+    test = np.array([_patient(slide.entry) in listed for slide in study.slides], bool)
+    test = test[study.slide_of]
     if (crossing := test & (split == "train")).any():
         entry = study.slides[study.slide_of[crossing.argmax()]].entry
         raise QcnetError(
@@ -49,3 +49,7 @@ def patient_split(
     folds = min(folds, len(present))
     deal, fold = divmod(seed, folds)
     return np.isin(patient, np.random.default_rng(deal).permutation(present)[fold::folds])
+
+
+def _patient(entry: SlideEntry) -> str:
+    return f"patient {entry.patient.casefold()}" if entry.patient else f"slide {entry.id}"

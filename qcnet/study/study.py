@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -18,8 +18,9 @@ from qcnet.core.parallel import parallel_map
 from qcnet.core.progress import say
 from qcnet.core.records import VERDICTS, Patches, PatchId, SlideEntry
 from qcnet.study.cache import Extractor, PatchTable, Rows
-from qcnet.study.labels import LabelStore
+from qcnet.study.labels import STUDY_FORMAT, LabelStore
 from qcnet.study.manifest import has_imports, read_inputs
+from qcnet.study.provenance import note_files, warn_of_replacements
 from qcnet.study.settings import StudySettings
 from qcnet.study.slide import TiledSlide
 
@@ -34,6 +35,7 @@ class Study:
         tiles: The classes are kinds of tissue instead. There are no candidates, and every patch
             of the scanned area is in the study.
         gains: The built-in segmenter's gains, if it supplies the candidates.
+        entries: Every slide that was given, whether or not it can be used.
         slide_of: For each row, its slide's position in `slides`.
         failures: A message for the id of each slide that failed.
     """
@@ -61,6 +63,7 @@ class Study:
         candidates = tuple(dict(max((each.candidates for each in entries), key=len)) | sources)
         self.classes = tuple(named or candidates)
         self.gains = tuple(each for each in sources.values() if not isinstance(each, Path))
+        self.entries = entries
         self.failures: dict[str, str] = {}
         self.folder.mkdir(parents=True, exist_ok=True)
         self.labels = LabelStore(self.folder / "labels.sqlite")
@@ -74,6 +77,7 @@ class Study:
             else:
                 self.slides.append(slide)
         self.labels.check_grids(self.grids)
+        warn_of_replacements(self.labels, [slide.entry for slide in self.slides])
         counts = [len(slide) for slide in self.slides]
         self.slide_of = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
         self._starts: list[int] = np.cumsum([0, *counts]).tolist()
@@ -102,10 +106,25 @@ class Study:
         return study
 
     def remember(self) -> None:
-        """Make this patch size and these gains or classes the folder's defaults."""
+        """Make this patch size and these gains or classes the folder's defaults.
+
+        Nothing changes if the folder's labels name other candidates, or one mistyped command would
+        shut its owner out of them.
+        """
+        if any(answer.label not in self.answers for answer in self.labels.latest().values()):
+            return
         classes = self.classes if self.tiles else ()
         defaults = {"patch_px": self.patch_px, "gains": self.gains, "classes": classes}
-        write_text(self.folder / "study.json", json.dumps(defaults))
+        write_text(self.folder / "study.json", json.dumps({"format": STUDY_FORMAT} | defaults))
+
+    def record(
+        self, labels: Mapping[PatchId, str], source: str, audit: Collection[PatchId] = ()
+    ) -> int:
+        """Store answers as one action, noting the files they were given on. Returns its id."""
+        action = self.labels.add(labels, self.grids, source, audit)
+        answered = {self._positions[patch.slide] for patch in labels}
+        note_files(self.labels, action, [self.slides[position].entry for position in answered])
+        return action
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_tables": {}}  # a worker reads them from the cache
@@ -176,9 +195,16 @@ def remembered(folder: Path) -> dict[str, Any]:
     """The `patch_px`, `gains` and `classes` that a study was last opened with, if it exists."""
     path = folder / "study.json"
     try:
-        return json.loads(path.read_text(encoding="utf-8")) if path.exists() else {}
-    except ValueError as error:
-        raise QcnetError(f"{path} is damaged. Delete it, and give --patch_px again.") from error
+        stored = {**json.loads(path.read_text(encoding="utf-8"))} if path.exists() else {}
+        if newer := stored.pop("format", STUDY_FORMAT) > STUDY_FORMAT:
+            stored = {}
+        StudySettings(**stored)
+    except (ValueError, TypeError, AttributeError, QcnetError) as error:
+        raise QcnetError(
+            f"{path} is damaged. Delete it, and give any --patch_px, --gains or --classes again."
+        ) from error
+    require(not newer, f"{path} was written by a newer qcnet. Upgrade qcnet.")
+    return stored
 
 
 def _tile(

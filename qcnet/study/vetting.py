@@ -1,6 +1,5 @@
 """Admitting imported candidates: reading them in, and refusing those that do not line up."""
 
-import json
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
@@ -8,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from qcnet.core.errors import SlideError
-from qcnet.core.files import write_text
+from qcnet.core.once import recall_json
 from qcnet.core.parallel import Workers, parallel_map
 from qcnet.core.records import SlideEntry
 from qcnet.slides.alignment import Alignment, check_alignment
@@ -23,11 +22,12 @@ def alignment(entry: SlideEntry, name: str, cache: Path) -> Alignment | None:
     if not isinstance(entry.candidates[name], Path):
         return None
     alone = Sources.of(_alone(entry, name), cache)
-    path = cache / "alignment" / f"{alone.key}.json"
-    if not path.exists():
+
+    def measure() -> object:
         opened = alone.open()
-        write_text(path, json.dumps(asdict(check_alignment(opened.slide, opened.candidates[0]))))
-    return Alignment(**json.loads(path.read_text(encoding="utf-8")))
+        return asdict(check_alignment(opened.slide, opened.candidates[0]))
+
+    return Alignment(**recall_json(cache / "alignment" / f"{alone.key}.json", measure))
 
 
 def refuse_misaligned(study: Study) -> None:

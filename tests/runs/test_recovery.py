@@ -1,0 +1,152 @@
+"""Studies that are refused, moved, damaged or given other files."""
+
+import os
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from PIL import Image
+
+from qcnet.cli.main import main
+from qcnet.core.files import fingerprint
+from qcnet.core.locks import exclusive
+from qcnet.core.records import PatchId
+from qcnet.study.settings import StudySettings
+from qcnet.study.splits import manifest_split
+from qcnet.study.study import Study, remembered
+
+CNN = (
+    "--learner CNN --learner.width 0.02 --learner.batch_size 4 --learner.crops_per_epoch 4 "
+    "--trainer.max_epochs 2 --trainer.accelerator cpu --trainer.precision 32"
+)
+FOREST = "--learner Forest --learner.trees 3"
+SIMULATION = f"{FOREST} --strategy Random --seeds 1 --rounds 1 --initial_labels 12"
+
+
+@pytest.fixture(autouse=True)
+def cohort(make_cohort, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return make_cohort(tmp_path, 4, label=["thin", "fat"] * 2)
+
+
+def run(command, options="", out="out"):
+    return main(f"{command} cohort.csv --out {out} --patch_px 64 --workers 0 {options}".split())
+
+
+def opened(inputs="cohort.csv", **settings):
+    return Study.open(inputs, "out", StudySettings(patch_px=64, workers=0, **settings))
+
+
+def halve(path):
+    os.truncate(path, path.stat().st_size // 2)
+
+
+def weights(path):
+    return torch.load(path, weights_only=True)["state_dict"].values()
+
+
+@pytest.mark.parametrize("damaged", [False, True])
+def test_a_round_stopped_after_its_last_epoch_ends_as_if_it_had_not(tmp_path, monkeypatch, damaged):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    assert run("train", CNN, out="whole") == 0
+    with monkeypatch.context() as patched:
+        patched.setattr(torch.optim.swa_utils, "update_bn", interrupt)
+        assert run("train", CNN) == 130
+    (resume_file,) = tmp_path.glob("out/checkpoints/unfinished/*.ckpt")
+    if damaged:
+        halve(resume_file)
+    assert run("train", CNN) == 0
+    last = "checkpoints/round_000.ckpt"
+    assert all(map(torch.equal, weights(f"out/{last}"), weights(f"whole/{last}")))
+
+
+def test_a_simulation_mends_its_damaged_files(tmp_path):
+    def results():
+        assert run("simulate", SIMULATION) == 0
+        return pd.read_csv("out/results.csv").drop(columns="fit_seconds")
+
+    expected = results()
+    for pattern in ("result_000.json", "round_001.skops", "*.npy"):
+        for path in tmp_path.glob(f"out/**/{pattern}"):
+            halve(path)
+        pd.testing.assert_frame_equal(results(), expected)
+
+
+def test_a_stopped_simulation_leaves_no_tables_of_the_one_before(tmp_path):
+    assert run("simulate", SIMULATION) == 0
+    assert run("simulate", f"{SIMULATION} --initial_labels 1 --rounds 0") == 2
+    assert not list(tmp_path.glob("out/table*")) + list(tmp_path.glob("out/figure*"))
+
+
+@pytest.mark.parametrize(("command", "job"), [("train", "training"), ("pretrain", "pretraining")])
+def test_a_refused_call_leaves_the_recorded_config(tmp_path, capsys, command, job):
+    record = tmp_path / f"out/{command}.config.yaml"
+    with exclusive(record.parent, job):
+        record.write_text("seed: 1")
+        assert run(command, "--seed 2") == 2
+    assert "Another qcnet command" in capsys.readouterr().err
+    assert record.read_text() == "seed: 1"
+
+
+def test_an_unforeseen_error_is_not_taken_for_a_failed_slide(monkeypatch):
+    monkeypatch.setattr(Study, "open", None)
+    assert run("train", FOREST) == 3
+
+
+def test_mistyped_gains_do_not_become_those_of_a_labelled_study(tmp_path):
+    opened("slide", mpp=0.25).record({PatchId("s0", 0, 0): "gain0.7"}, "person")
+    opened("slide", mpp=0.25, gains=[0.8, 1.0])
+    assert remembered(tmp_path / "out")["gains"] == [0.7, 1.0]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [('{"format": 2}', "newer"), ("[]", "damaged"), ('{"patch_px": "a"}', "damaged")],
+)
+def test_a_newer_or_damaged_study_is_refused(tmp_path, capsys, text, cause):
+    (opened().folder / "study.json").write_text(text)
+    assert run("train", FOREST) == 2
+    assert cause in capsys.readouterr().err
+
+
+def test_labels_outlive_a_replaced_mask_with_a_warning_but_a_copy_gives_none(tmp_path, capsys):
+    patch, mask = PatchId("s0", 0, 0), tmp_path / "fat/s0.png"
+    opened().record({patch: "fat"}, "person")
+    shutil.copyfile(mask, tmp_path / "copy.png").replace(mask)
+    opened()
+    assert not capsys.readouterr().err
+    shutil.copyfile("fat/s1.png", mask)
+    assert opened().labels.latest()[patch].label == "fat"
+    assert "fat/s0.png has changed since 1 of" in capsys.readouterr().err
+    opened().record({patch: "thin"}, "person")
+    shutil.copyfile("thin/s1.png", "thin/s0.png")
+    opened()
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "thin/s0.png has changed" in line
+
+
+def test_masks_of_one_name_size_and_time_are_told_apart(tmp_path):
+    paths = [tmp_path / name / "mask.tif" for name in ("thin", "fat")]
+    for value, path in enumerate(paths):
+        Image.fromarray(np.full((2000, 2000), value, np.uint8)).save(path)
+        os.utime(path, (1e9, 1e9))
+    assert paths[0].stat().st_size == paths[1].stat().st_size
+    assert fingerprint(paths[0]) != fingerprint(paths[1])
+
+
+def test_a_patient_stays_held_out_while_their_test_slide_is_missing(make_cohort, tmp_path):
+    make_cohort(tmp_path, 3, patient=["a", "a", "b"], split=["test", "", ""])
+    (tmp_path / "slide/s0.png").unlink()
+    assert manifest_split(opened()).tolist() == [True] * 12 + [False] * 12
+
+
+def test_blank_patients_and_labels_left_behind_are_named(make_cohort, tmp_path, capsys):
+    opened().record({PatchId("s3", 0, 0): "fat"}, "person")
+    make_cohort(tmp_path, 2, patient=["a", ""], label=["thin", "fat"])
+    assert run("train", FOREST) == 0
+    said = capsys.readouterr().err
+    assert "no patient for 1 of" in said and "1 labels are kept but not used" in said
