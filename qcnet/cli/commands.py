@@ -8,12 +8,14 @@ class Command(NamedTuple):
 
     Attributes:
         settings: The import path of the dataclass that is its config's schema.
+        needs_inputs: False if it has uses that open no slide.
     """
 
     summary: str
     settings: str
     work: str | None = None
     takes_inputs: bool = True
+    needs_inputs: bool = True
     takes_out: bool = True
 
 
@@ -22,11 +24,11 @@ COMMANDS = {
         "Run the whole job on generated slides, offline.",
         "qcnet.runs.settings:DemoSettings",
         takes_inputs=False,
+        needs_inputs=False,
     ),
     "check": Command(
         "Check that each slide and candidate can be read, and that they line up.",
         "qcnet.runs.predict_settings:CheckSettings",
-        work="qcnet.runs.check:command",
         takes_out=False,
     ),
     "predict": Command(
@@ -53,5 +55,11 @@ COMMANDS = {
         "Open the labelling page.",
         "qcnet.web.settings:LabelSettings",
         work="qcnet.web.label:label",
+    ),
+    "labels": Command(
+        "Export a study's labels to CSV, or import them.",
+        "qcnet.runs.labels_settings:LabelsSettings",
+        needs_inputs=False,
+        takes_out=False,
     ),
 }

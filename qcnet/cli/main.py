@@ -1,15 +1,18 @@
 """The `qcnet` command.
 
-Its exit status is 0 when all is done, 1 when some slide failed and the others are finished, and 2
-after a bad call, config or input.
+Its exit status is 0 when all is done, 1 when some slide failed and the others are finished, 2
+after a bad call, config or input, and 3 after an error that qcnet did not foresee.
 """
 
 import argparse
 import pkgutil
 import signal
 import sys
-from collections.abc import Sequence
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib.metadata import version
+from pathlib import Path
 
 from qcnet.cli.commands import COMMANDS
 from qcnet.core.errors import NoSlidesError, QcnetError, SlideError
@@ -31,6 +34,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _fail(f"{cause}. Check the path, its permissions and the disk's free space.", 2)
     except KeyboardInterrupt:
         return _fail("Interrupted. The same command carries on from here.", 128 + signal.SIGINT)
+    except Exception:  # Python's own status, 1, would say that the other slides are finished
+        traceback.print_exc()
+        return _fail(
+            "Stopped by the unforeseen error above. If the study's disk or a copy of it failed, "
+            "delete its cache folder, which holds no labels, and run the command again.",
+            3,
+        )
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -51,11 +61,28 @@ def _run(name: str, arguments: Sequence[str]) -> int:
 
     command, call = COMMANDS[name], parse(name, arguments)
     positional: list[object] = [call.inputs] if command.takes_inputs else []
-    if call.out:
-        write_text(call.out / f"{name}.config.yaml", call.config)
-        positional.append(call.out)
     work = pkgutil.resolve_name(command.work or f"qcnet.runs.{name}:{name}")
-    return work(*positional, call.settings)
+    if not call.out:
+        return work(*positional, call.settings)
+    with _recorded(call.out / f"{name}.config.yaml", call.config):
+        return work(*positional, call.out, call.settings)
+
+
+@contextmanager
+def _recorded(path: Path, config: str) -> Iterator[None]:
+    """Keep a call's settings beside its results, unless it is refused and the old ones stand."""
+    before = path.read_text(encoding="utf-8", errors="replace") if path.is_file() else None
+    write_text(path, config)
+    try:
+        yield
+    except SlideError:
+        raise
+    except QcnetError:
+        if before is None:
+            path.unlink(missing_ok=True)
+        else:
+            write_text(path, before)
+        raise
 
 
 def _fail(message: str, status: int) -> int:

@@ -8,10 +8,10 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
-import yaml
 from jsonargparse import ArgumentParser
 
 from qcnet.cli.commands import COMMANDS
+from qcnet.cli.config_file import vet_config
 from qcnet.core.errors import QcnetError, require
 from qcnet.core.files import shipped
 
@@ -58,14 +58,20 @@ def parse(name: str, arguments: Sequence[str]) -> Call:
         parsed = parser.parse_args(_spelt_out(arguments))
         built = parser.instantiate_classes(parsed)
     except (argparse.ArgumentError, ValueError) as error:
-        raise QcnetError(f"{_gist(error)} See 'qcnet {name} --help'.") from error
+        hint = " Class names keep their capitals." if "dot import path" in str(error) else ""
+        raise QcnetError(f"{_gist(error)}{hint} See 'qcnet {name} --help'.") from error
     settings = schema(**{field.name: built[field.name] for field in fields(schema)})
-    inputs, out = parsed.get("inputs") or [], parsed.get("out")
+    inputs, out = parsed.get("inputs") or [], parsed.get("out") if command.takes_out else None
     require(
-        inputs or not command.takes_inputs, "Name a manifest, slide files or a folder of slides."
+        inputs or not command.needs_inputs, "Name a manifest, slide files or a folder of slides."
     )
     require(out or not command.takes_out, "Name the folder to write in with --out.")
-    return Call([Path(each) for each in inputs], out and Path(out), settings, parser.dump(parsed))
+    return Call(
+        [Path(each) for each in inputs],
+        out and Path(out),
+        settings,
+        parser.dump(parsed, skip_none=False),
+    )
 
 
 def _shipped() -> dict[str, Path]:
@@ -75,10 +81,7 @@ def _shipped() -> dict[str, Path]:
 def _config_path(name: str) -> str:
     """A file that exists, else the shipped config called NAME, NAME.yaml or configs/NAME.yaml."""
     if Path(name).is_file():
-        try:  # jsonargparse would not say which file is at fault
-            yaml.compose(Path(name).read_text(encoding="utf-8"), yaml.SafeLoader)
-        except (yaml.YAMLError, UnicodeDecodeError, RecursionError) as error:
-            raise QcnetError(f"{name} is not YAML in UTF-8: {_gist(error)} Correct it.") from error
+        vet_config(Path(name))
         return name
     stem = name.removeprefix("configs/").removesuffix(".yaml")
     require(

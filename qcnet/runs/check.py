@@ -9,7 +9,6 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 from qcnet.core.errors import SlideError
 from qcnet.core.geometry import DEFAULT_PATCH_PX
@@ -44,11 +43,6 @@ def check(inputs: list[Path], settings: CheckSettings) -> int:
         _show("\n".join([f"{entry.id}: {'failed' if faulty else 'ok'}", *lines]))
     _show(f"Passed: {len(entries) - failed} of {len(entries)} slides.")
     return 1 if failed else 0
-
-
-def command(inputs: list[Path], *rest: Any) -> int:
-    """`check` for the command line, which puts any --out before the settings that also hold it."""
-    return check(inputs, rest[-1])
 
 
 def _show(text: str) -> None:

@@ -70,6 +70,7 @@ print(*{{"torch", "sklearn", "pandas", "cv2", "scipy"}} & set(sys.modules))
         ("cohort.csv --config unknown.yaml", "max_epoch"),
         ("cohort.csv --config broken.yaml", "broken.yaml"),
         ("cohort.csv --learner CNN --learner.widht 1", "widht"),
+        ("cohort.csv --learner svm", "capitals"),
         ("cohort.csv --learner Oak", "Oak"),
         ("cohort.csv --learner CNN --learner.width -1", "width is -1"),
         ("cohort.csv --patch_px many", "many"),
