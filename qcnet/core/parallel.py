@@ -1,6 +1,9 @@
 """The one pool of workers: this machine's threads or processes, or a Dask cluster."""
 
+import sys
+import warnings
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import TypeVar
 
@@ -43,12 +46,28 @@ def parallel_map(
 
         results = cluster_map(work, tasks, workers)
     elif len(tasks) > 1 and (count := worker_count(workers)) > 1:
+        # loky replaces a worker that has grown, as one does by importing torch. No task is lost.
+        warnings.filterwarnings("ignore", "A worker stopped while some jobs", UserWarning)
         prefer = "threads" if threads else "processes"
         pool = joblib.Parallel(count, prefer=prefer, return_as="generator", batch_size=1)
         results = pool(joblib.delayed(work)(task) for task in tasks)
     else:
         results = map(function, tasks)
     return track(results, description, len(tasks))
+
+
+@contextmanager
+def cores_shared(tasks: int) -> Iterator[None]:
+    """Divide torch's threads, if it is in use, among tasks. Worker processes get theirs unasked."""
+    if (torch := sys.modules.get("torch")) is None:
+        yield
+        return
+    threads = torch.get_num_threads()
+    torch.set_num_threads(max(1, threads // max(1, tasks)))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def _as_worker(function: Callable[[T], R], task: T) -> R:

@@ -6,10 +6,21 @@ from typing import Generic, TypeVar
 
 from torch import nn
 
+from qcnet.core.parallel import worker_count
 from qcnet.nn.hardware import best_device
 from qcnet.study.cache import Encoder
 
 M = TypeVar("M", bound=nn.Module)
+
+_MOST_THREADS = 4
+
+
+def suits_threads() -> bool:
+    """Whether to run a network in threads rather than processes, which each import torch.
+
+    Threads share one GPU. On a CPU a few seldom wait for Python, as torch works without it.
+    """
+    return best_device().type != "cpu" or worker_count(None) <= _MOST_THREADS
 
 
 class NetworkEncoder(Encoder, Generic[M]):
@@ -17,7 +28,7 @@ class NetworkEncoder(Encoder, Generic[M]):
 
     def __init__(self, module: M):
         self.module = module
-        self.in_threads = best_device().type != "cpu"
+        self.in_threads = suits_threads()
 
     @cached_property
     def weights_key(self) -> str:

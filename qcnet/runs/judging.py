@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 
 import numpy as np
 from numpy.typing import NDArray
 
-from qcnet.core.parallel import worker_count
 from qcnet.core.records import PATCH_SIDE, Patches
 from qcnet.learn.model import Model
 from qcnet.runs.decisions import PROBABILITY, QUALITY, REJECTION
-from qcnet.study.cache import SHARD_PATCHES, Encoder, PatchTable, Values
+from qcnet.study.cache import Encoder, PatchTable, Values
 from qcnet.study.slide import Sources, TiledSlide
 from qcnet.study.study import Study
 
@@ -53,10 +50,7 @@ class Judge:
         self, study: Study, slides: Sequence[TiledSlide]
     ) -> Iterator[tuple[TiledSlide, NDArray[np.uint8], Scores]]:
         """Yield each slide that can be read, with its patches' statuses and scores."""
-        workers = study.settings.pool
-        shards = sum(-(-len(slide) // SHARD_PATCHES) for slide in slides)
-        with _cores_shared(min(worker_count(workers), shards)):
-            table = PatchTable(slides, self._encoder, study.fail, workers)
+        table = PatchTable(slides, self._encoder, study.fail, study.settings.pool)
         numbers = np.full((len(table), len(self.columns)), np.nan, np.float32)
         if len(rows := np.flatnonzero(table.ok)):
             batches = table.batches(rows)
@@ -76,30 +70,16 @@ class _Answers(Encoder):
     name = "predictions"
 
     def __init__(self, model: Model, key: str):
-        from qcnet.nn.hardware import best_device  # only a network works on pixels
+        from qcnet.learn.network_encoder import suits_threads  # only a network works on pixels
 
         self._model, self._key = model, key
-        self.in_threads = best_device().type != "cpu"
+        self.in_threads = suits_threads()
 
     def key(self, sources: Sources) -> object:
         return self._key, self._model.encoder.key(sources)
 
     def __call__(self, patches: Patches) -> Values:
         return _scores(self._model, self._model.encoder(patches))
-
-
-@contextmanager
-def _cores_shared(tasks: int) -> Iterator[None]:
-    """Divide torch's threads, if it is in use, among tasks. Worker processes get theirs unasked."""
-    if (torch := sys.modules.get("torch")) is None:
-        yield
-        return
-    threads = torch.get_num_threads()
-    torch.set_num_threads(max(1, threads // max(1, tasks)))
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)
 
 
 def _scores(model: Model, values: Values) -> NDArray[np.float32]:
