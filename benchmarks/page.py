@@ -4,7 +4,7 @@ The server is the real command. The slide repeats one drawn field, and both cand
 same polygon file. So that preparing takes seconds, the scorer's embeddings are random numbers put
 in the cache beforehand; refitting, scoring and picking questions then cost what they always do.
 
-    python -m benchmarks.page [--nuclei 1000000] [--answers 100]
+    python -m benchmarks.page [--nuclei 1000000] [--answers 60]
 """
 
 import argparse
@@ -26,6 +26,7 @@ from qcnet.learn.scorer import Embeddings
 from qcnet.study.settings import StudySettings
 from qcnet.study.study import Study
 
+FIELD_MM2 = (FIELD_PX * MPP / 1000) ** 2
 PAUSE_MS = 100  # between a patch's appearing and the next key
 
 _HELPERS = """
@@ -77,7 +78,7 @@ class RandomEmbeddings(Embeddings):
 def write_case(folder: Path, rgb: np.ndarray, outlines: np.ndarray, count: int) -> list:
     """A manifest for a slide of so many fields. Returns their corners."""
     folder.mkdir()
-    corners = fields(count * (FIELD_PX * MPP / 1000) ** 2)
+    corners = fields(count * FIELD_MM2)
     write_slide(folder / "slide.tif", rgb, corners)
     write_nuclei(folder / "nuclei.json", outlines, corners)
     manifest = "slide,candidate:a,candidate:b\nslide.tif,nuclei.json,nuclei.json\n"
@@ -142,11 +143,13 @@ def main() -> None:
     parser.add_argument("--nuclei", type=int, default=1_000_000)
     parser.add_argument("--answers", type=int, default=60, help="in each timing of the keys")
     arguments = parser.parse_args()
-    rgb, labels = draw_tissue((FIELD_PX, FIELD_PX), MPP, seed=1, glass=False)
+    # Drawn small, so that the nuclei are as dense as in a tumour.
+    rgb, labels = draw_tissue((FIELD_PX, FIELD_PX), 1.5 * MPP, seed=1, glass=False)
     outlines = shapely.simplify(shapely.get_parts(polygonise(labels)), 0.8)
     count = math.ceil(arguments.nuclei / len(outlines))
     points = shapely.get_num_coordinates(outlines).mean()
     print(f"{machine()}; {count * len(outlines):,} nuclei of {points:.0f} points in each candidate")
+    print(f"{len(outlines) / FIELD_MM2:,.0f} to the mm²; the browser shares the server's cores")
     with TemporaryDirectory() as scratch, sync_playwright() as playwright:
         large, small = Path(scratch, "large"), Path(scratch, "small")
         corners = write_case(large, rgb, outlines, count)

@@ -166,7 +166,7 @@ def test_regions_and_strokes_label_the_patches_under_them(serve, visit, cohort):
     assert cells() == rectangle | freehand | {(column, 2): "none" for column in range(4)}
 
     page.keyboard.press("u")
-    expect(status).to_have_text("Undone")
+    expect(status).to_have_text("Undid 4 patches")
     assert cells() == rectangle | freehand
     expect(page.locator("#model")).to_have_text("Scorer, fitted to 5 labels.")
 

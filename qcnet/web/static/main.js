@@ -64,7 +64,10 @@ addEventListener(
 addEventListener("blur", () => HELD.forEach((key) => view?.hold?.(key, false)));
 addEventListener("hashchange", route);
 // A clicked control gives the keyboard back to the view, or Space would press it again.
-addEventListener("click", (event) => event.detail && event.target.closest("button, input")?.blur());
+addEventListener(
+  "click",
+  (event) => event.detail && event.target.closest("a, button, input:not([type=search])")?.blur(),
+);
 
 live.listeners.add(showPanel);
 live.listeners.add((state, before) => (view ? view.update?.(state, before) : route()));

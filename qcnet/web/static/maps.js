@@ -9,7 +9,7 @@ const SCORE_BYTES = 6;
 /** Viridis, from poor to good. */
 export const QUALITY_COLOURS = ["#440154", "#3b528b", "#21918c", "#5ec962", "#fde725"];
 
-const rgb = (colour) => [1, 3, 5].map((at) => parseInt(colour.slice(at, at + 2), 16));
+export const rgb = (colour) => [1, 3, 5].map((at) => parseInt(colour.slice(at, at + 2), 16));
 const stops = QUALITY_COLOURS.map(rgb);
 const RAMP = Array.from({ length: 101 }, (_, percent) => {
   const along = (percent / 100) * (stops.length - 1);

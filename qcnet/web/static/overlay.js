@@ -1,6 +1,7 @@
 // All that is drawn over the slide: the heatmap, labels, outlines and the shape being drawn.
 
 import { cleared, h } from "./dom.js";
+import { rgb } from "./maps.js";
 import { Blocks } from "./outlines.js";
 import { complain, live } from "./server.js";
 
@@ -10,7 +11,13 @@ const OUTLINES_UP_TO = 2;
 const LIVE_POINTS = 20_000;
 const SETTLE_MS = 50;
 const BORDERS_FROM_PX = 14;
-const HEATMAP_THINS_PX = 100;
+const HEATMAP_THINS_PX = 70;
+
+/** The same hue at full brightness, without which a thin line is lost on a dark nucleus. */
+function bright(colour) {
+  const channels = rgb(colour);
+  return `rgb(${channels.map((value) => (255 * value) / (Math.max(...channels) || 1))})`;
+}
 
 export class Overlay {
   element = h("canvas.overlay");
@@ -54,7 +61,7 @@ export class Overlay {
     // The heatmap thins out as patches fill the screen, or it would hide the tissue being judged.
     const thinning = Math.min(
       1,
-      Math.max(0.3, HEATMAP_THINS_PX / (this.frame.patch[0] * view.scale)),
+      Math.max(0.2, HEATMAP_THINS_PX / (this.frame.patch[0] * view.scale)),
     );
     if (!hidden) this.#cells(context, this.maps.pictures[heatmap], opacity * thinning);
     if (!hidden && this.layers.labels) this.#labels(context);
@@ -157,7 +164,7 @@ export class Overlay {
     context.lineWidth = (microns > 0.4 ? 0.99 : 1.75 * devicePixelRatio) / scale;
     context.lineJoin = "bevel";
     block.candidates.forEach(({ path }, index) => {
-      context.strokeStyle = live.state.study.colours[index];
+      context.strokeStyle = bright(live.state.study.colours[index]);
       if (this.layers.outlines.has(index)) context.stroke(path);
     });
     blocks.add(block);

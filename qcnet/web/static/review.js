@@ -39,12 +39,12 @@ export function reviewView() {
   }
 
   async function show({ questions, finished }) {
-    const load = (question) =>
-      loading.get(routeOf(question)) ?? loaded(question).catch((error) => ({ ...question, error }));
+    const fetched = (question) => loaded(question).catch((error) => ({ ...question, error }));
+    const load = (question) => loading.get(routeOf(question)) ?? fetched(question);
     current = null;
     if (!questions.length) return tell(finished && live.state.skipped, () => empty(finished));
-    const first = load(questions[0]);
-    current = await first;
+    const ahead = await loading.get(routeOf(questions[0]));
+    current = ahead?.picture ? ahead : await fetched(questions[0]);
     loading = new Map(questions.slice(1).map((question) => [routeOf(question), load(question)]));
     if (current.error) {
       const skip = button("S", "Skip it", actions.S);

@@ -1,6 +1,6 @@
 // Talking to qcnet, and telling the user how it went.
 
-import { byId } from "./dom.js";
+import { byId, patches } from "./dom.js";
 
 sessionStorage.tab ??= crypto.getRandomValues(new Uint32Array(2)).join("-");
 
@@ -12,8 +12,8 @@ let unsaved = 0;
 let failed = null;
 
 export async function call(route, options) {
-  const response = await fetch(`api/${route}`, options).catch(() => {
-    throw new Error("qcnet is not answering.");
+  const response = await fetch(`api/${route}`, options).catch((cause) => {
+    throw new Error("qcnet is not answering.", { cause });
   });
   if (!response.ok) throw new Error(await response.text());
   return response;
@@ -58,7 +58,9 @@ export function save(route, body, confirmation, failure = "Not saved.") {
 
 /** Take back an action, by default this tab's latest. */
 export function undo(action = null) {
-  return save("undo", { action }, () => "Undone", "Not undone.");
+  const confirmation = (reply) =>
+    reply.patches > 1 ? `Undid ${patches(reply.patches)}` : "Undone";
+  return save("undo", { action }, confirmation, "Not undone.");
 }
 
 /** Show a problem until it is dismissed. */
@@ -82,7 +84,10 @@ export async function poll() {
     live.state = state;
     for (const listener of live.listeners) queueMicrotask(() => listener(state, before));
   } catch (error) {
-    byId("offline").textContent = `${error.message} Every answer shown as saved is safe.`;
+    const remedy = error.cause
+      ? " If it has stopped, start it and open the address it prints."
+      : "";
+    byId("offline").textContent = `${error.message}${remedy} Every answer shown as saved is safe.`;
     byId("offline").hidden = false;
   }
 }

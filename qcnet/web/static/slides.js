@@ -24,10 +24,11 @@ export function slidesView() {
   });
   let slides = [];
   let shown = STEP;
+  let wanted = 0;
 
   function show() {
-    const wanted = search.value.trim().toLowerCase();
-    const found = slides.filter((slide) => slide.id.toLowerCase().includes(wanted));
+    const sought = search.value.trim().toLowerCase();
+    const found = slides.filter((slide) => slide.id.toLowerCase().includes(sought));
     const elements = found.slice(0, shown).map((slide) => {
       if (!cards.has(slide.number)) cards.set(slide.number, card(slide.number));
       return cards.get(slide.number)(slide);
@@ -41,11 +42,16 @@ export function slidesView() {
       : "No slide has that in its name.";
   }
 
-  const load = () =>
-    get("slides").then(
-      (found) => show((slides = found)),
-      (error) => complain(error.message),
-    );
+  async function load() {
+    // A large cohort can take longer to list than the second between polls.
+    if ((wanted += 1) > 1) return;
+    slides = await get("slides").catch((error) => (complain(error.message), slides));
+    show();
+    const again = wanted > 1;
+    wanted = 0;
+    if (again) load();
+  }
+
   search.oninput = show;
   load();
   return {
