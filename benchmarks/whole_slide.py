@@ -9,12 +9,8 @@ import argparse
 import csv
 import json
 import math
-import subprocess
 import sys
-import time
-from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import cache
 from itertools import product
 from pathlib import Path
@@ -22,10 +18,10 @@ from tempfile import TemporaryDirectory
 
 import imagecodecs
 import numpy as np
-import psutil
 import shapely
 import tifffile
 
+from benchmarks.processes import measured
 from benchmarks.timing import machine
 from qcnet.imaging.polygonise import polygonise
 from qcnet.imaging.resize import resize
@@ -127,35 +123,19 @@ def write_nuclei(path: Path, outlines: np.ndarray, corners: list[tuple[int, int]
 
 def run(title: str, source: Path, out: Path, *options: str) -> float:
     """Predict, print what it took, and return the seconds for each mm² after starting."""
-    start, peaks = time.perf_counter(), Counter[int]()
-    command = [sys.executable, "-c", _WATCHED, "predict", source, "--out", out, *options]
-    with psutil.Popen(command, stdout=subprocess.PIPE) as process:
-        while process.poll() is None:
-            with suppress(psutil.Error):
-                for each in (process, *process.children(recursive=True)):
-                    peaks[each.pid] = max(peaks[each.pid], _peak_bytes(each))
-            time.sleep(0.25)
-        taken = time.perf_counter() - start
-        stages = json.loads(process.stdout.readline())
+    job = measured(sys.executable, "-c", _WATCHED, "predict", source, "--out", out, *options)
+    taken, main, worker, _ = job
+    stages = json.loads(job.last_line)
     with (out / "slides.csv").open() as file:
         (row,) = csv.DictReader(file)
     assert row["status"] == "ok", row["message"]
-    area, patches, main = float(row["tissue_mm2"]), int(row["patches"]), peaks.pop(process.pid)
+    area, patches = float(row["tissue_mm2"]), int(row["patches"])
     print(f"\n{title}: {area:.1f} mm², {patches:,} patches, {int(row['nuclei'] or 0):,} nuclei out")
     print(f"  {taken:.1f} s in all, {patches / taken:.1f} patches/s")
     for stage, seconds in stages.items():
         print(f"  {seconds:8.1f} s  {stage}")
-    worker = max(peaks.values(), default=0)
     print(f"  peak memory: {main / 1e9:.2f} GB, largest worker {worker / 1e9:.2f} GB", flush=True)
     return (taken - stages["Starting"]) / area
-
-
-def _peak_bytes(process: psutil.Process) -> int:
-    """Linux records the true peak. Elsewhere, the peak of what is sampled has to do."""
-    with suppress(OSError, IndexError):
-        status = Path(f"/proc/{process.pid}/status").read_text()
-        return int(status.split("VmHWM:")[1].split()[0]) * 1024
-    return process.memory_info().rss
 
 
 def main() -> None:

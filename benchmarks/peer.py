@@ -1,0 +1,152 @@
+"""Whole-slide prediction against WSInfer 0.6.1 and a bare loop, on a JPEG pyramid of real tissue.
+
+    python -m venv peer
+    peer/bin/pip install wsinfer==0.6.1 'zarr<3' openslide-python openslide-bin
+    python -m benchmarks.peer MANIFEST peer/bin/python [--across 44]
+
+The slide is laid out from the manifest's images, which should be at 0.25 µm/px, and the supplied
+candidate from its last candidate column. Give the peer the same torch as qcnet has.
+
+The rivals run the shipped scorer's trunk on the same 256 px input, without its mask channel or its
+measures. Every job is a new process with a cold cache, timed from its start to its end. WSInfer's
+settings are tuned first, on a smaller slide. It has no setting for bfloat16, but a last run gives
+it qcnet's own tuned trunk, which leaves only the two pipelines to differ.
+"""
+
+import argparse
+import csv
+import json
+import sys
+import time
+import warnings
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import imagecodecs
+import joblib
+import tifffile
+import torch
+from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
+
+import qcnet
+from benchmarks.peer_jobs import INPUT_PX
+from benchmarks.processes import measured
+from benchmarks.real_slide import MARGIN_PX, PATCH_PX, TILE_PX, write_real_slide
+from benchmarks.timing import machine
+from benchmarks.whole_slide import run
+from qcnet.nn.hardware import fast_dtype
+
+DTYPE = fast_dtype(torch.device("cpu"))
+_TUNING_ACROSS = 10
+
+
+class Classifier(nn.Module):
+    """The shipped trunk, on RGB alone, under an average and two outputs."""
+
+    def __init__(self, tuned: bool):
+        super().__init__()
+        trunk = qcnet.load().network.trunk
+        trunk[0].weight = nn.Parameter(trunk[0].weight[:, :3].clone())
+        self.dtype = DTYPE if tuned else torch.float32
+        self.trunk = trunk.folded(DTYPE) if tuned else trunk
+        self.head = nn.Linear(trunk.channels, 2)
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        maps = self.trunk(images.to(self.dtype, memory_format=torch.channels_last))
+        return self.head(maps.mean((2, 3)).float())
+
+
+def export(path: Path, tuned: bool) -> Path:
+    """Save the rivals' network as TorchScript, which is what WSInfer takes."""
+    with warnings.catch_warnings(action="ignore"):
+        example = torch.zeros(1, 3, INPUT_PX, INPUT_PX)
+        torch.jit.trace(Classifier(tuned).eval(), example, check_trace=False).save(path)
+    return path
+
+
+def floor(slide: Path) -> tuple[float, float]:
+    """One core's seconds for each patch: decoding its tiles, and the trunk's arithmetic.
+
+    The arithmetic is taken at the best rate that a matrix product or a wide convolution reaches.
+    """
+    with tifffile.TiffFile(slide) as tiff:
+        page = tiff.pages.first
+        tiles = tiff.filehandle.read_segments(page.dataoffsets, page.databytecounts)
+        blank = min(page.databytecounts)
+        tissue = [stored for stored, _ in tiles if len(stored) > blank][:1000]
+    start = time.process_time()
+    for stored in tissue:
+        imagecodecs.jpeg8_decode(stored)
+    decoding = (time.process_time() - start) / len(tissue) * (PATCH_PX / TILE_PX) ** 2
+
+    def operations(function, *inputs) -> int:
+        with FlopCounterMode(display=False) as counter:
+            function(*inputs)
+        return counter.get_total_flops()
+
+    def rate(function, *inputs) -> float:
+        seconds = []
+        for _ in range(20):
+            start = time.process_time()
+            function(*inputs)
+            seconds.append(time.process_time() - start)
+        return operations(function, *inputs) / min(seconds)
+
+    torch.set_num_threads(1)
+    square = torch.rand(1024, 1024, dtype=DTYPE)
+    maps = torch.rand(1, 64, 64, 128, dtype=DTYPE).movedim(-1, 1)
+    with torch.no_grad():
+        best = max(rate(torch.mm, square, square), rate(nn.Conv2d(128, 128, 3, dtype=DTYPE), maps))
+        needed = operations(qcnet.load().network.trunk, torch.zeros(1, 4, INPUT_PX, INPUT_PX))
+    return decoding, needed / best
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("manifest", type=Path)
+    parser.add_argument("python", help="of the environment that has WSInfer")
+    parser.add_argument("--across", type=int, default=44, help="patches of tissue, each way")
+    arguments = parser.parse_args()
+    across, rates = arguments.across, []
+    print(f"{machine()}; width {qcnet.load().hyper_parameters['width']}; {DTYPE}", flush=True)
+    with TemporaryDirectory() as scratch:
+        folder, small = Path(scratch), Path(scratch, "small")
+        manifest = write_real_slide(arguments.manifest, folder, across)
+        write_real_slide(arguments.manifest, small, min(across, _TUNING_ACROSS))
+        plain, tuned = export(folder / "plain.pt", False), export(folder / "tuned.pt", True)
+
+        def rival(job: str, where: Path, network: Path, settings: dict):
+            python = sys.executable if job == "bare" else arguments.python
+            paths = where / "slides", network, where / f"{job}_{network.stem}"
+            done = measured(python, "-m", "benchmarks.peer_jobs", job, *paths, json.dumps(settings))
+            return json.loads(done.last_line), done.seconds
+
+        def row(name: str, patches: int, seconds: float) -> None:
+            rates.append(patches / seconds)
+            figures = f"{patches:,} | {seconds:.1f} | {rates[-1]:.1f} | {rates[-1] / rates[0]:.2f}×"
+            print(f"| {name} | {figures} |", flush=True)
+
+        best, _ = rival("tune", small, plain, {})
+        print(f"WSInfer's best settings: {best}\n")
+        print("| | Patches | Seconds | Patches/s | Speed |\n|---|--:|--:|--:|--:|")
+        row("WSInfer 0.6.1", *rival("wsinfer", folder, plain, best))
+        square = {"start": MARGIN_PX, "stop": MARGIN_PX + across * PATCH_PX}
+        row("Bare loop", *rival("bare", folder, plain, square | {"batch_size": best["batch_size"]}))
+        out = folder / "out"
+        call = "predict", manifest, "--out", out, "--nuclei", "false"
+        seconds = measured(sys.executable, "-m", "qcnet", *call).seconds
+        with (out / "slides.csv").open() as file:
+            row("qcnet predict", int(next(csv.DictReader(file))["patches"]), seconds)
+        # WSInfer's speedup would redo the folding, and does not take bfloat16.
+        given = best | {"speedup": False}
+        row("WSInfer, given qcnet's tuned trunk", *rival("wsinfer", folder, tuned, given))
+        decoding, arithmetic = floor(folder / "slides/slide.tif")
+        least = across**2 * (decoding + arithmetic) / joblib.cpu_count()
+        parts = f"{decoding * 1e3:.1f} ms decoding, {arithmetic * 1e3:.1f} ms arithmetic"
+        row(f"Floor, with no start-up ({parts})", across**2, least)
+        run("The default job", folder / "slides/slide.tif", folder / "default")
+
+
+if __name__ == "__main__":
+    main()
