@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
+from qcnet.core.errors import QcnetError
 from qcnet.core.files import write_text
 
 _ENOUGH_ANSWERS = 30
@@ -113,7 +114,10 @@ def audit_of(folder: Path) -> Audit | None:
     """The latest audit of the study in a folder, if it has had one."""
     if not (folder / _FILE).exists():
         return None
-    stored = json.loads((folder / _FILE).read_text(encoding="utf-8"))
+    try:
+        stored = json.loads((folder / _FILE).read_text(encoding="utf-8"))
+    except ValueError as error:
+        raise QcnetError(f"{folder / _FILE} is damaged. Delete it, or train again.") from error
     comparisons = {
         name: stored[name] and Comparison(**stored[name]) for name in ("single", "earlier")
     }

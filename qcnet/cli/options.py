@@ -4,11 +4,11 @@ import argparse
 import pkgutil
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args, get_type_hints
 
-from jsonargparse import ArgumentParser
+from jsonargparse import ArgumentParser, Namespace
 
 from qcnet.cli.commands import COMMANDS
 from qcnet.cli.config_file import vet_config
@@ -56,6 +56,7 @@ def parse(name: str, arguments: Sequence[str]) -> Call:
     parser.add_class_arguments(schema, as_group=False, instantiate=False)
     try:
         parsed = parser.parse_args(_spelt_out(arguments))
+        _refuse_blanks(schema, parsed)
         built = parser.instantiate_classes(parsed)
     except (argparse.ArgumentError, ValueError) as error:
         hint = " Class names keep their capitals." if "dot import path" in str(error) else ""
@@ -72,6 +73,21 @@ def parse(name: str, arguments: Sequence[str]) -> Call:
         settings,
         parser.dump(parsed, skip_none=False),
     )
+
+
+def _refuse_blanks(schema: Any, parsed: Any) -> None:
+    """jsonargparse lets any setting be null, which is what YAML makes of `seeds:` alone."""
+    if isinstance(parsed, list):
+        for each in parsed:
+            _refuse_blanks(None, each)
+    elif isinstance(parsed, Namespace) and "class_path" in parsed:
+        _refuse_blanks(pkgutil.resolve_name(parsed.class_path), parsed.get("init_args"))
+    elif isinstance(parsed, Namespace) and is_dataclass(schema):
+        for name, kind in get_type_hints(schema).items():
+            if name in parsed:
+                optional = kind is Any or type(None) in get_args(kind)
+                require(optional or parsed[name] is not None, f"{name} is blank. Give it a value.")
+                _refuse_blanks(kind, parsed[name])
 
 
 def _shipped() -> dict[str, Path]:

@@ -11,6 +11,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from qcnet.core.errors import require
 from qcnet.core.files import contents, digest, write_text
 from qcnet.core.progress import say
 from qcnet.core.records import SlideEntry
@@ -36,8 +37,17 @@ def note_files(store: LabelStore, action: int, entries: Iterable[SlideEntry]) ->
 
 
 def warn_of_replacements(store: LabelStore, entries: Sequence[SlideEntry]) -> None:
-    """Name each slide with labels that were given on other files than it now has."""
+    """Name each slide with labels that were given on other files than it now has.
+
+    Raises:
+        QcnetError: The labels themselves have gone. SQLite takes an emptied file for a new one.
+    """
     versions = _versions(store)
+    require(
+        not versions or store.revision(),
+        f"{store.path} is empty or missing, though answers were given. Restore it from a backup, "
+        f"or delete {_path(store).name} to start without them.",
+    )
     by_id = {entry.id: entry for entry in entries if entry.id in versions}
     if not by_id:
         return

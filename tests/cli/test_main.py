@@ -71,6 +71,8 @@ print(*{{"torch", "sklearn", "pandas", "cv2", "scipy"}} & set(sys.modules))
         ("cohort.csv --config broken.yaml", "broken.yaml"),
         ("cohort.csv --learner CNN --learner.widht 1", "widht"),
         ("cohort.csv --learner svm", "capitals"),
+        ("cohort.csv --config blank.yaml", "max_epochs is blank"),
+        ("cohort.csv --config blanker.yaml", "trees is blank"),
         ("cohort.csv --learner Oak", "Oak"),
         ("cohort.csv --learner CNN --learner.width -1", "width is -1"),
         ("cohort.csv --patch_px many", "many"),
@@ -84,6 +86,8 @@ print(*{{"torch", "sklearn", "pandas", "cv2", "scipy"}} & set(sys.modules))
 def test_bad_input_gets_one_line(make_cohort, tmp_path, monkeypatch, capsys, options, cause):
     monkeypatch.chdir(make_cohort(tmp_path, 1).parent)
     (tmp_path / "unknown.yaml").write_text("trainer:\n  max_epoch: 3\n")
+    (tmp_path / "blank.yaml").write_text("trainer:\n  max_epochs:\n")
+    (tmp_path / "blanker.yaml").write_text("learner: {class_path: Forest, init_args: {trees: }}")
     (tmp_path / "broken.yaml").write_text("trainer: [\n")
     Image.new("RGB", (300, 200), "white").save("glass.png")
     assert main(["train", "--out", "out", *options.split()]) == 2

@@ -29,3 +29,8 @@ def test_a_job_excludes_only_the_same_job(tmp_path):
         second = exclusive(tmp_path, "training")
         with pytest.raises(QcnetError, match="Another qcnet command is training"), second:
             pass
+
+
+def test_a_failed_write_names_the_file_and_not_its_draft(tmp_path):
+    with pytest.raises(OSError, match=r"result\.csv"), atomic(tmp_path / "result.csv") as draft:
+        draft.read_text()

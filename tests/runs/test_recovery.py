@@ -9,7 +9,9 @@ import pytest
 import torch
 from PIL import Image
 
+from qcnet.active.audit import audit_of
 from qcnet.cli.main import main
+from qcnet.core.errors import QcnetError
 from qcnet.core.files import fingerprint
 from qcnet.core.locks import exclusive
 from qcnet.core.records import PatchId
@@ -111,6 +113,19 @@ def test_a_newer_or_damaged_study_is_refused(tmp_path, capsys, text, cause):
     (opened().folder / "study.json").write_text(text)
     assert run("train", FOREST) == 2
     assert cause in capsys.readouterr().err
+
+
+def test_an_emptied_label_store_is_not_taken_for_a_new_one(capsys):
+    opened().record({PatchId("s0", 0, 0): "fat"}, "person")
+    os.truncate("out/labels.sqlite", 0)
+    assert run("train", FOREST) == 2
+    assert "labels.sqlite is empty" in capsys.readouterr().err
+
+
+def test_a_damaged_audit_is_named(tmp_path):
+    (tmp_path / "audit.json").write_text("{")
+    with pytest.raises(QcnetError, match=r"audit\.json is damaged"):
+        audit_of(tmp_path)
 
 
 def test_labels_outlive_a_replaced_mask_with_a_warning_but_a_copy_gives_none(tmp_path, capsys):
