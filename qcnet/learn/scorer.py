@@ -28,6 +28,7 @@ from qcnet.study.study import Study
 if TYPE_CHECKING:
     from qcnet.learn import learners
     from qcnet.learn.datamodule import ActiveLearningDataModule
+    from qcnet.learn.trainer import History
     from qcnet.nn.scorer import Scorer
 
 _KIND = "scorer"
@@ -150,7 +151,8 @@ def fit_scorer(learner: learners.Scorer, data: ActiveLearningDataModule) -> Scor
     rows, targets = data.labelled()
     rows, targets = rows[targets != artefact], targets[targets != artefact]
     model = pretrained(learner, study)
-    network, history = model.network, []
+    network = model.network
+    history: History = []
     if learner.fine_tune_epochs:
         from qcnet.learn.fine_tuning import fine_tune
 

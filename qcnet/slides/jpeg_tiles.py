@@ -78,7 +78,7 @@ class JpegTiles:
         index, shape = y // self._height * self._across + x // self._width, self._tile_shape
         try:
             # Twice the raw pixels is more than any JPEG takes, whatever the file claims.
-            length = min(self._lengths[index], 2 * np.prod(shape))
+            length = int(min(self._lengths[index], 2 * np.prod(shape)))
             with self._path.open("rb") as file:
                 file.seek(self._offsets[index])
                 stored = file.read(length)
