@@ -12,6 +12,7 @@ from qcnet.core.card import Card
 from qcnet.core.errors import EmptyPoolError, QcnetError, TooFewLabelsError
 from qcnet.core.locks import exclusive
 from qcnet.learn.datamodule import ActiveLearningDataModule
+from qcnet.learn.skops_import import import_skops
 from qcnet.study.given import UNLABELLED
 from qcnet.study.study import Study
 from qcnet.web.desk import Desk
@@ -108,6 +109,8 @@ class Coach:
         loop.scores = {}
         if first := not desk.is_ready:
             study.remember()
+            if study.tiles:  # now, so that the first click does not wait for it
+                import_skops()
         else:
             loop.model, loop.scores = desk.loop.model, desk.loop.scores
             late_labels = (data.labels()[len(desk.loop.study) :] != UNLABELLED).any()
@@ -160,8 +163,13 @@ class Coach:
                 request.set_result(None)
 
     def _publish(self) -> None:
-        loop = self._desk.loop
-        loop.score()
+        desk, loop = self._desk, self._desk.loop
+        hurried = loop.study.tiles and self._settings.learner.quick and self.batch > 0
+        if hurried and desk.painted:  # the slide on show does not wait for the rest of the cohort
+            loop.score_one(desk.slides[desk.painted])
+            self.publications += 1
+        if not loop.score(stop=lambda: hurried and desk.redrawn):
+            return  # another click has come, and its round will score them
         self.publications += 1
         self.card = loop.model.card if loop.model else None
         self.audit = audit_of(self._folder)

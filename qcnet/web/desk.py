@@ -32,6 +32,7 @@ class Desk:
         revision: Rises whenever the labels, slides or scores change.
         unlearnt: Changes to the labels since the last fit began.
         redrawn: One of those was made on the slide, in sight of the heatmap.
+        painted: The id of the slide that was last drawn on.
         changed: Called after anything that may make work for the learner.
     """
 
@@ -42,6 +43,7 @@ class Desk:
         self.queue = Queue(self._is_open)
         self.revision = self.unlearnt = 0
         self.redrawn = False
+        self.painted = ""
         self.changed: Callable[[], None] = lambda: None
         self.slides: dict[str, TiledSlide] = {}
         self._loop: ScoredLoop | None = None
@@ -95,7 +97,7 @@ class Desk:
         """Label patches chosen on the slide, as one action."""
         with self.lock:
             self._steps[tab].append(Step(self._submit(patches, label, []), None))
-            self.redrawn = True
+            self.redrawn, self.painted = True, patches[0].slide
         self.changed()
 
     def skip(self, tab: str, patch: PatchId) -> None:

@@ -17,7 +17,7 @@ from qcnet.study.given import UNLABELLED, Codes
 from qcnet.study.slide import TiledSlide
 
 TILE_PX = 512
-BLOCK_MICRONS = 256
+BLOCK_MICRONS = 128
 """Outlines are sent in squares of about this side."""
 
 NO_TISSUE, NO_VALUE = 255, 254

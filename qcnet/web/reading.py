@@ -17,6 +17,7 @@ router = APIRouter()
 
 _THUMBNAIL_PX = 480
 _LARGEST_PATCH_PX = 1536
+_Places = Annotated[list[int], Query(max_length=64)]
 
 
 @router.get("/state")
@@ -62,10 +63,13 @@ def tile(slide: Ready, halvings: int, column: int, row: int) -> Response:
     return _jpeg(pictures.jpeg(pictures.tile(slide.sources.open().slide, halvings, column, row)))
 
 
-@router.get("/slides/{number}/outlines/{column}/{row}")
-def outlines(slide: Ready, column: int, row: int) -> Response:
-    box = pictures.block(slide, column, row)
-    return _binary(pictures.outlines(slide.sources.open().candidates, box))
+@router.get("/slides/{number}/outlines")
+def outlines(slide: Ready, column: _Places, row: _Places) -> Response:
+    """Of several blocks, one after another, since a request costs more than a block does."""
+    require(len(column) == len(row), "Give a column and a row for each block.")
+    boxes = [pictures.block(slide, *place) for place in zip(column, row, strict=True)]
+    candidates = slide.sources.open().candidates
+    return _binary(b"".join(pictures.outlines(candidates, box) for box in boxes))
 
 
 @router.get("/slides/{number}/labels")
@@ -78,6 +82,11 @@ def scores(session: Running, slide: Ready) -> Response:
     """Empty until there is a model."""
     found, above = session.desk.loop.scores.get(slide.id), session.export.settings.uncertain_above
     return _binary(pictures.score_map(slide, found.decisions, above) if found else b"")
+
+
+@router.get("/slides/{number}/uncertain")
+def uncertain(session: Running, slide: Ready) -> float | None:
+    return summaries.uncertain_share(session, slide)
 
 
 @router.get("/slides/{number}/patches/{x}/{y}/picture")

@@ -27,14 +27,22 @@ class ScoredLoop(Loop):
 
     scores: dict[str, Scores]
 
-    def score(self) -> None:
-        """Bring every slide's scores up to date."""
+    def score(self, stop: Callable[[], bool] = lambda: False) -> bool:
+        """Bring every slide's scores up to date, unless told to stop. Returns whether it did."""
         if (model := self.model) is None:
-            return
+            return True
         due = [slide for slide in self.study.slides if not self._is_scored(slide)]
         with bar("Scoring patches", sum(map(len, due))) as advance:
             for slide in due:
+                if stop():
+                    return False
                 self.scores[slide.id] = Scores(model, self._decide(model, slide, advance))
+        return True
+
+    def score_one(self, slide: TiledSlide) -> None:
+        """Bring one slide's scores up to date."""
+        if (model := self.model) is not None and not self._is_scored(slide):
+            self.scores[slide.id] = Scores(model, self._decide(model, slide, lambda _: None))
 
     def probabilities(self, rows: Rows, model: Model | None = None) -> NDArray[np.float32]:
         slides = self.study.slides
@@ -60,4 +68,6 @@ class ScoredLoop(Loop):
             for name, column in found.items():
                 columns.setdefault(name, np.full(len(rows), np.nan, np.float32))[places] = column
             advance(len(values))
-        return Decisions.of(classes, slide.grid, slide.corners, status, columns)
+        return Decisions.of(
+            classes, slide.grid, slide.corners, status, columns, None, self.study.tiles
+        )

@@ -3,13 +3,15 @@
 import secrets
 import threading
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from qcnet.core.errors import QcnetError, require
+from qcnet.learn.learners import Scorer, TileForest
 from qcnet.study.labels import LabelStore
 from qcnet.study.manifest import read_inputs
 from qcnet.study.slide import TiledSlide
-from qcnet.study.study import remembered
+from qcnet.study.study import named_classes, remembered
 from qcnet.web.coach import Coach
 from qcnet.web.desk import Desk
 from qcnet.web.export import Export
@@ -27,6 +29,9 @@ class Session:
     """
 
     def __init__(self, inputs: list[Path], out: Path, settings: LabelSettings):
+        classes = named_classes(settings, out)
+        if classes and settings.learner == Scorer():  # the default, which needs candidates
+            settings = replace(settings, learner=TileForest())
         self.folder, self.settings = out.absolute(), settings
         LabelStore(self.folder / "labels.sqlite")  # a damaged one is refused before serving
         gains = settings.gains or remembered(out).get("gains")
@@ -37,6 +42,8 @@ class Session:
         self.preparation = Preparation(self.entries, self.folder, settings)
         self.coach = Coach(self.desk, self.preparation, self.folder, settings)
         self.export = Export(inputs, self.folder, settings, self.coach)
+        if classes:
+            self.export.settings.not_tissue(classes)  # a slip is refused before serving
         self.fatal: QcnetError | None = None
         self._stopping = threading.Event()
         self._threads: list[threading.Thread] = []

@@ -19,12 +19,15 @@ class LabelSettings(LearningSettings):
         refit_every: Answers between refits; 0 refits only on request. By default 5 for a quick
             learner such as the scorer, and 40 for a slow one.
         check_alignment: Leave out slides whose candidates do not line up with the tissue.
+        background: When classifying tiles, the classes that the export does not count as tissue.
+            By default, the one named background.
     """
 
     port: int | None = None
     host: str = "127.0.0.1"
     refit_every: int | None = None
     check_alignment: bool = True
+    background: list[str] | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()

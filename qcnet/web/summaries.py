@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from qcnet.active.users import Rules
 from qcnet.core.progress import running
 from qcnet.core.records import PatchId
 from qcnet.imaging.heatmap import EXCLUDED, UNJUDGED, patch_colours
@@ -65,6 +66,11 @@ def slide_list(session: Session) -> list[Json]:
             row["status"] = "preparing"
         listed.append(row | {"message": preparation.failures.get(entry.id)})
     return sorted(listed, key=lambda row: row.pop("doubt"), reverse=True)
+
+
+def uncertain_share(session: Session, slide: TiledSlide) -> float | None:
+    """Of a slide's patches, once a model has scored it."""
+    return _tally(session, slide).get("uncertain")
 
 
 def slide_frame(session: Session, number: int) -> Json:
@@ -139,10 +145,12 @@ def _study(session: Session) -> Json:
     classes = np.arange(count)
     return {
         "classes": count,
+        "tiles": study.tiles,
+        "fewUncertain": Rules.uncertainty,
         "outlined": bool(study.slides[0].entry.candidates),
         "answers": study.answers,
         "colours": _css([*map(colour, range(count)), *_VERDICT_COLOURS]),
-        "uncertain": _css(patch_colours(classes, count, uncertain=True).tolist()),
+        "uncertain": _css(patch_colours(classes, count, not study.tiles, study.tiles).tolist()),
         "rejected": _css(patch_colours(classes, count, False, rejected=True).tolist()),
         "unjudged": _css([UNJUDGED])[0],
     }

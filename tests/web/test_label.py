@@ -73,7 +73,7 @@ def test_only_the_token_on_this_host_from_this_page_is_admitted(idle, path):
         ("/api/slides/-1", None, 409),
         ("/api/slides/0/tiles/99/0/0", None, 409),
         ("/api/slides/0/tiles/0/-1/0", None, 409),
-        ("/api/slides/0/outlines/7/0", None, 409),
+        ("/api/slides/0/outlines?column=7&row=0", None, 409),
         ("/api/slides/0/patches/1/0/picture", None, 409),
         ("/api/report", None, 409),
         ("/api/slides/0/patches/0/0/answer", {"shown": 5}, 409),

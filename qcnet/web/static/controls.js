@@ -58,7 +58,7 @@ export function layerCard(maps, changed) {
   const legend = h("div.legend");
   const kinds = [
     ["Off", null],
-    ["Choice", "choice"],
+    [live.state.study.tiles ? "Class" : "Choice", "choice"],
     ["Quality", "quality"],
   ];
   const options = kinds.map(([text, value]) => ({ text, value }));
@@ -109,6 +109,9 @@ export function layerCard(maps, changed) {
 
 /** What the heatmap's colours mean. */
 function key(heatmap, maps, classes) {
+  const { tiles, uncertain, rejected, unjudged } = live.state.study;
+  if (!maps.pictures[heatmap] && tiles)
+    return h("p.quiet", null, "It appears once two classes have a sample.");
   if (!maps.pictures[heatmap])
     return h("p.quiet", null, "It appears once a model has scored this slide.");
   if (heatmap === "quality") {
@@ -118,7 +121,6 @@ function key(heatmap, maps, classes) {
       h("p.spread.quiet", null, ["0", "Estimated Dice", "1"].map(span)),
     ];
   }
-  const { uncertain, rejected, unjudged } = live.state.study;
   const row = (colours, text) => h("li", null, colours.slice(0, 4).map(swatch), span(text));
   return h(
     "ul.rows",

@@ -2,8 +2,9 @@
 
 import { bytes } from "./server.js";
 
-const KEPT_BLOCKS = 400;
-const AT_ONCE = 3;
+const KEPT_BLOCKS = 1200;
+const BATCH = 16;
+const REQUESTS = 2;
 /** While blocks are still arriving, those at hand are drawn no more often than this. */
 const PROGRESS_MS = 250;
 
@@ -31,6 +32,7 @@ export class Blocks {
   #kept = new Map();
   #wanted = [];
   #loading = new Set();
+  #requests = 0;
   #since = 0;
 
   constructor(frame, onload, onerror) {
@@ -66,23 +68,28 @@ export class Blocks {
   }
 
   #fetch() {
-    for (const key of this.#wanted) {
-      if (this.#loading.size >= AT_ONCE) return;
-      if (!this.#kept.has(key) && !this.#loading.has(key)) this.#load(key);
-    }
+    const missing = this.#wanted.filter((key) => !this.#kept.has(key) && !this.#loading.has(key));
+    while (missing.length && this.#requests < REQUESTS) this.#load(missing.splice(0, BATCH));
   }
 
-  async #load(key) {
-    this.#loading.add(key);
-    const [x, y] = key.split("/").map((place) => place * this.frame.block);
-    const route = `slides/${this.frame.number}/outlines/${key}`;
-    const candidates = await fetchOutlines(route).catch((error) => (this.onerror(error), []));
-    this.#kept.set(key, { x, y, candidates });
+  async #load(keys) {
+    this.#requests += 1;
+    for (const key of keys) this.#loading.add(key);
+    const places = keys.map((key) => key.split("/"));
+    const query = places.map(([column, row]) => `column=${column}&row=${row}`).join("&");
+    const route = `slides/${this.frame.number}/outlines?${query}`;
+    const found = await fetchOutlines(route).catch((error) => (this.onerror(error), []));
+    const each = found.length / keys.length;
+    keys.forEach((key, index) => {
+      const [x, y] = places[index].map((place) => place * this.frame.block);
+      this.#kept.set(key, { x, y, candidates: found.slice(index * each, (index + 1) * each) });
+      this.#loading.delete(key);
+    });
     for (const old of this.#kept.keys()) {
       if (this.#kept.size <= KEPT_BLOCKS) break;
       if (!this.#wanted.includes(old)) this.#kept.delete(old);
     }
-    this.#loading.delete(key);
+    this.#requests -= 1;
     this.#fetch();
     if (this.busy && performance.now() - this.#since < PROGRESS_MS) return;
     this.#since = performance.now();

@@ -6,7 +6,13 @@ import { complain, poll, post } from "./server.js";
 
 /** With fewer audit answers than this, its comparisons only say that it is too early. */
 const WORTH_READING = 10;
-const LEARNERS = { scorer: "Scorer", cnn: "CNN", svm: "SVM", rf: "Random forest" };
+const LEARNERS = {
+  scorer: "Scorer",
+  cnn: "CNN",
+  svm: "SVM",
+  rf: "Random forest",
+  tile_forest: "Random forest",
+};
 
 for (const job of ["refit", "export"]) {
   byId(job).onclick = () => post(job).then(poll, (error) => complain(error.message));
@@ -20,7 +26,7 @@ export function showPanel(state, before) {
     document.title = `${state.name} · qcnet`;
   }
   if (changed("labels", "patches", "study")) showLabels(state);
-  if (changed("audit")) showAudit(state.audit);
+  if (changed("audit", "study")) showAudit(state);
   if (changed("model", "progress", "study", "slides", "preparing")) showModel(state);
   if (changed("export", "preparing", "study")) showExport(state);
 }
@@ -33,12 +39,14 @@ function showLabels(state) {
   fill(byId("tally"), state.study && labels().map(row));
 }
 
-function showAudit(audit) {
+function showAudit({ audit, study }) {
   if (!audit) {
     const text = "Not measured yet. It comes from random questions mixed into Review.";
     return fill(byId("audit"), h("p.quiet", null, text));
   }
   const { accuracy, low, high } = audit;
+  // The first sentence repeats the figure, and the second is about mixing candidates.
+  const findings = audit.sentences.slice(study?.tiles ? 2 : 1);
   const interval = `95% interval ${percent(low)} to ${percent(high)}`;
   fill(
     byId("audit"),
@@ -58,7 +66,7 @@ function showAudit(audit) {
     h("p", null, interval),
     audit.count < WORTH_READING
       ? h("p.quiet", null, "It narrows as you review.")
-      : audit.sentences.slice(1).map((sentence) => h("p.quiet", null, sentence)),
+      : findings.map((sentence) => h("p.quiet", null, sentence)),
   );
 }
 
@@ -90,9 +98,10 @@ function showModel({ model, progress, study, slides, preparing }) {
 }
 
 function showExport({ export: { status, message }, preparing, study }) {
-  const usual = preparing
-    ? "Available once every slide is prepared."
+  const contents = study?.tiles
+    ? "Class maps, each class's area and a report."
     : "Choices, heatmaps, merged nuclei and a report.";
+  const usual = preparing ? "Available once every slide is prepared." : contents;
   Object.assign(byId("exported"), {
     textContent: status === "failed" ? `The export failed. ${message}` : message || usual,
     className: status === "failed" ? "caution" : "quiet",

@@ -7,6 +7,10 @@ sessionStorage.tab ??= crypto.getRandomValues(new Uint32Array(2)).join("-");
 /** The server's latest account of the study, and who wants to hear of changes to it. */
 export const live = { state: null, listeners: new Set() };
 
+const QUICK_POLLS = 50;
+const QUICK_POLL_MS = 40;
+
+let quickPolls = 0;
 let saves = Promise.resolve();
 let unsaved = 0;
 let failed = null;
@@ -41,6 +45,7 @@ export function save(route, body, confirmation, failure = "Not saved.") {
   saves = saves.then(async () => {
     try {
       const reply = await post(route, body);
+      if (live.state.study.tiles) followRefit();
       if (failed === route && route.endsWith("/answer")) byId("problem").hidden = true;
       if (unsaved === 1) say(confirmation(reply), "saved");
       return reply;
@@ -72,6 +77,19 @@ export function complain(message) {
 
 function say(message, kind = "") {
   Object.assign(byId("status"), { textContent: message, className: kind });
+}
+
+/** Poll quickly for a moment, so that a refit shows as soon as it is done. */
+async function followRefit() {
+  const following = quickPolls > 0;
+  quickPolls = QUICK_POLLS;
+  if (following) return;
+  while (quickPolls > 0) {
+    await new Promise((resume) => setTimeout(resume, QUICK_POLL_MS));
+    await poll();
+    const { busy, unlearnt } = live.state.model;
+    quickPolls = busy || unlearnt ? quickPolls - 1 : 0;
+  }
 }
 
 /** Ask for the state, and pass it on. */

@@ -1,12 +1,12 @@
 // One slide, to pan, zoom and label.
 
 import { choices, layerCard, toolbar } from "./controls.js";
-import { fill, h, hint, notice, number as digits, scaleBar } from "./dom.js";
+import { fill, h, hint, notice, number as digits, percent, scaleBar } from "./dom.js";
 import { gesture } from "./drawing.js";
 import { labels } from "./labels.js";
 import { Maps } from "./maps.js";
 import { Overlay } from "./overlay.js";
-import { complain, get, undo } from "./server.js";
+import { complain, get, live, undo } from "./server.js";
 
 const OUTLINE_NOTES = { far: "Zoom in to see outlines", loading: "Loading outlines…" };
 
@@ -46,8 +46,18 @@ function open(element, frame, marked) {
   overlay.marked = marked;
   const failed = (error) => complain(error.message);
   const loadLabels = () => maps.loadLabels().then(() => overlay.redraw(), failed);
-  const loadScores = () =>
+  const { tiles: classifying, fewUncertain } = live.state.study;
+  const doubt = h("span.doubt", { role: "status", hidden: true });
+  const showDoubt = (share) => {
+    const few = share < fewUncertain;
+    doubt.hidden = share === null;
+    doubt.textContent = `${percent(share)} uncertain${few ? ": move on if it looks right" : ""}`;
+    doubt.classList.toggle("few", few);
+  };
+  const loadScores = () => {
     maps.loadScores().then(() => (layers.update(), overlay.redraw()), failed);
+    if (classifying) get(`slides/${frame.number}/uncertain`).then(showDoubt, failed);
+  };
   const showTool = () => (stage.dataset.tool = panning ? "move" : chosen.tool);
   const tools = toolbar(showTool, async () => (await undo()) && loadLabels());
   const layers = layerCard(maps, () => overlay.redraw());
@@ -55,12 +65,20 @@ function open(element, frame, marked) {
   const back = marked ? ["#review", "← Back to review"] : ["#slides", "← All slides"];
   fill(
     element,
-    h("div.titlebar", null, h("a", { href: back[0] }, back[1]), h("h1", null, frame.id), readout),
+    h(
+      "div.titlebar",
+      null,
+      h("a", { href: back[0] }, back[1]),
+      h("h1", null, frame.id),
+      doubt,
+      readout,
+    ),
     tools.element,
     stage,
     h(
       "footer",
       null,
+      classifying && hint("1 2 …", "pick a class, then click tiles"),
       hint("H", "hold to hide layers"),
       hint("Space", "hold to move"),
       hint("+ −", "zoom"),
@@ -195,7 +213,7 @@ function seadragon(element, { number, size, tile, mpp }) {
     maxZoomPixelRatio: Math.max(2, 16 * mpp[0]),
     minZoomImageRatio: 0.6,
     immediateRender: true,
-    imageLoaderLimit: 4, // of the browser's six connections, so that a save need not queue
+    imageLoaderLimit: 3, // with two for outlines, this leaves a connection free for saving
     maxTilesPerFrame: 16,
     tileRetryMax: 1,
   });
