@@ -16,7 +16,7 @@ from qcnet.learn.model import Model
 from qcnet.learn.skops_import import import_skops
 from qcnet.runs.predict_settings import PredictSettings
 from qcnet.study.manifest import read_inputs
-from qcnet.study.study import remembered
+from qcnet.study.study import named_classes, remembered
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def match(inputs: Sequence[Path], out: Path, settings: PredictSettings) -> Match
     if card.tiles:
         return _match_tiles(inputs, settings, model, checkpoint, patch_px)
     require(
-        not (study.get("classes") if settings.classes is None else settings.classes),
+        not named_classes(settings, out),
         f"Tiles are to be classified, but {checkpoint or 'the shipped scorer'} chooses between "
         f"candidates. Label tiles of two classes in {out} first, or give another --checkpoint.",
     )

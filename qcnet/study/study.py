@@ -51,9 +51,7 @@ class Study:
         self.patch_px: int = (
             settings.patch_px or remembered(self.folder).get("patch_px") or DEFAULT_PATCH_PX
         )
-        named = settings.classes
-        if named is None and not settings.gains:
-            named = remembered(self.folder).get("classes")
+        named = named_classes(settings, self.folder)
         self.tiles = bool(named)
         if self.tiles:
             if has_imports(entries):
@@ -61,7 +59,7 @@ class Study:
             entries = [replace(each, candidates={}) for each in entries]
         sources = {name: source for each in entries for name, source in each.candidates.items()}
         candidates = tuple(dict(max((each.candidates for each in entries), key=len)) | sources)
-        self.classes = tuple(named or candidates)
+        self.classes = named or candidates
         self.gains = tuple(each for each in sources.values() if not isinstance(each, Path))
         self.entries = entries
         self.failures: dict[str, str] = {}
@@ -205,6 +203,13 @@ def remembered(folder: Path) -> dict[str, Any]:
         ) from error
     require(not newer, f"{path} was written by a newer qcnet. Upgrade qcnet.")
     return stored
+
+
+def named_classes(settings: StudySettings, folder: Path) -> tuple[str, ...]:
+    """The kinds of tissue that the settings, or else the study, name. Empty for candidates."""
+    if settings.classes is None and not settings.gains:
+        return tuple(remembered(folder).get("classes", ()))
+    return tuple(settings.classes or ())
 
 
 def _tile(
