@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +12,7 @@ from qcnet.core.geometry import Box
 from qcnet.core.records import TIE, Status
 from qcnet.imaging.overlap import dice
 from qcnet.study.cache import Extractor, Values
+from qcnet.study.class_truth import class_truth
 from qcnet.study.given import UNLABELLED, Codes, current_labels, given_labels
 from qcnet.study.slide import OpenSources, Sources
 from qcnet.study.study import Study
@@ -53,6 +55,16 @@ class TrueDice(Extractor):
                 scores[index] = [dice(each.mask(window), reference) for each in sources.candidates]
                 status[index] = Status.OK
         return status, scores
+
+
+def oracle_of(study: Study, kind: Literal["auto", "truth", "labels"], tie_margin: float) -> Oracle:
+    """The oracle of this kind. "auto" reads the truth if there is any."""
+    if kind == "labels":
+        return label_oracle(study)
+    if study.tiles:
+        return Oracle(classes := class_truth(study), classes)
+    has_truth = kind == "truth" or any(slide.entry.truth for slide in study.slides)
+    return truth_oracle(study, tie_margin) if has_truth else label_oracle(study)
 
 
 def truth_oracle(study: Study, tie_margin: float = TIE_MARGIN) -> Oracle:

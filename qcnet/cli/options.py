@@ -1,6 +1,7 @@
 """From a command's arguments and config files to its settings."""
 
 import argparse
+import json
 import pkgutil
 import re
 from collections.abc import Sequence
@@ -15,8 +16,14 @@ from qcnet.cli.config_file import vet_config
 from qcnet.core.errors import QcnetError, require
 from qcnet.core.files import shipped
 
-# Lists of numbers are written with spaces on the command line: --gains 0.7 1.0
-_NUMBER_LISTS = {"--gains", "--labels_per_round"}
+# These lists are written with spaces on the command line: --gains 0.7 1.0
+_NUMBER, _NAME = r"-?[\d.]+", r"[^-].*"
+_LIST_ITEMS = {
+    "--gains": _NUMBER,
+    "--labels_per_round": _NUMBER,
+    "--classes": _NAME,
+    "--background": _NAME,
+}
 
 
 @dataclass(frozen=True)
@@ -114,11 +121,16 @@ def _spelt_out(arguments: Sequence[str]) -> list[str]:
         option, equals, value = (argument := rest.pop(0)).partition("=")
         if option == "--config" and (equals or rest):
             result += [option, _config_path(value if equals else rest.pop(0))]
-        elif option in _NUMBER_LISTS and not value.startswith("["):
-            numbers = [value] if equals else []
-            while rest and re.fullmatch(r"-?[\d.]+", rest[0]):
-                numbers.append(rest.pop(0))
-            result += [option, f"[{', '.join(numbers)}]"] if numbers else [option]
+        elif (item := _LIST_ITEMS.get(option)) and not equals and rest and rest[0][:1] != "[":
+            items = []
+            while rest and re.fullmatch(item, rest[0]):
+                items.append(rest.pop(0))
+            listed = (
+                json.dumps(items, ensure_ascii=False) if item == _NAME else f"[{', '.join(items)}]"
+            )
+            result += [option, listed] if items else [option]
+        elif item and equals and not value.startswith("["):
+            rest[:0] = option, value
         else:
             result.append(argument)
     # Last, or it would print part-way through reading a config.

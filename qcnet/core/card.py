@@ -27,6 +27,7 @@ class Card:
         mask: The candidate in the network's fourth channel, or "all".
         round: The round that produced it, counted from 0.
         labels: How many labels it was fitted on.
+        test_split: A key of the patients who were held out, if any were.
         tiles: Its classes are kinds of tissue, not candidates.
         feature_mpp: The µm/px of its spectral and its texture features, if it uses those.
     """
@@ -38,6 +39,7 @@ class Card:
     mask: str | None = None
     round: int | None = None
     labels: int = 0
+    test_split: str | None = None
     tiles: bool = False
     feature_mpp: tuple[float, ...] = ()
     qcnet_version: str = field(default_factory=lambda: version("qcnet"))

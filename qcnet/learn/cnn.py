@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain, islice, repeat
+from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,7 +15,9 @@ import torch
 from numpy.typing import NDArray
 from torch.nn import functional
 
+from qcnet.core.card import Card
 from qcnet.core.files import digest
+from qcnet.core.progress import say
 from qcnet.core.records import Patches
 from qcnet.learn import trainer
 from qcnet.learn.board import ShowCrops
@@ -89,7 +92,7 @@ def fit_cnn(learner: CNN, data: ActiveLearningDataModule) -> CNNModel:
         data.card(len(labelled.rows)), mask=Pixels(data.study.classes, learner.mask).mask
     )
     pl.seed_everything(data.round_seed, verbose=False)
-    previous = _previous_weights(data, learner, card.mask)
+    previous = _previous_weights(data, learner.width, card)
     rate = learner.learning_rate * (learner.warm_rate if previous else 1)
     module = QCNet(learner.width, len(card.classes), learner.optimiser, rate, learner.momentum)
     module.card = card
@@ -145,19 +148,21 @@ def _refit_head(model: CNNModel, data: ActiveLearningDataModule) -> CNNModel:
 
 
 def _previous_weights(
-    data: ActiveLearningDataModule, learner: CNN, mask: str | None
+    data: ActiveLearningDataModule, width: float, card: Card
 ) -> dict[str, object] | None:
-    """The last CNN's weights, if it saw the same kind of input and has the same shape."""
+    """The last CNN's weights, if it has this shape, saw such input, and never saw the test set."""
+    essentials = attrgetter("classes", "patch_px", "mask")
     for path in reversed(data.checkpoints):
         if path.suffix == CNNModel.suffix:
-            checkpoint, card = read_checkpoint(path)
-            if card.kind == QCNet.kind:
-                then = (
-                    checkpoint["hyper_parameters"]["width"],
-                    card.classes,
-                    card.patch_px,
-                    card.mask,
-                )
-                now = learner.width, data.study.classes, data.study.patch_px, mask
-                return checkpoint["state_dict"] if then == now else None
+            checkpoint, last = read_checkpoint(path)
+            if last.kind != QCNet.kind:
+                continue
+            if (
+                checkpoint["hyper_parameters"]["width"] == width
+                and essentials(last) == essentials(card)
+                and card.test_split in (None, last.test_split)
+            ):
+                return checkpoint["state_dict"]
+            say(f"The network, its input or the test split differs from {path}'s. Starting afresh.")
+            break
     return None

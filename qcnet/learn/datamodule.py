@@ -25,7 +25,7 @@ from qcnet.nn.hardware import best_device
 from qcnet.study.cache import PatchTable, Rows
 from qcnet.study.given import UNLABELLED, Codes, current_labels, given_labels
 from qcnet.study.labels import LabelStore
-from qcnet.study.splits import manifest_split, patients
+from qcnet.study.splits import held_out_patients, manifest_split, patients
 from qcnet.study.study import Study
 
 _MAX_LOADERS = 16
@@ -178,9 +178,15 @@ class ActiveLearningDataModule(pl.LightningDataModule):
 
     def card(self, labels: int) -> Card:
         """The description of the model that this round fits."""
-        study = self.study
+        study, held_out = self.study, sorted(held_out_patients(self.study))
         return Card(
-            self.learner.name, study.classes, study.patch_px, study.gains, None, self.round, labels
+            self.learner.name,
+            study.classes,
+            study.patch_px,
+            study.gains,
+            round=self.round,
+            labels=labels,
+            test_split=digest(held_out) if held_out else None,
         )
 
     def resume_file(self, key: str) -> Path:

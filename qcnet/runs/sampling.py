@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from qcnet.active.oracles import label_oracle, truth_oracle
+from qcnet.active.oracles import oracle_of
 from qcnet.active.sitting import Images, Run, Sitting
 from qcnet.active.users import User
 from qcnet.core.errors import require
@@ -18,7 +18,6 @@ from qcnet.core.parallel import parallel_map
 from qcnet.core.progress import say
 from qcnet.learn.learners import Forest, TileForest
 from qcnet.runs.sampling_settings import SamplingSettings
-from qcnet.study.class_truth import class_truth
 from qcnet.study.given import Codes
 from qcnet.study.manifest import has_imports, read_inputs
 from qcnet.study.splits import manifest_split, patients
@@ -42,7 +41,7 @@ def sampling(inputs: list[Path], out: Path, settings: SamplingSettings) -> int:
         study = Study.open(inputs, out, settings)
         default = TileForest() if study.tiles else Forest(trees=TileForest.trees)
         learner = settings.learner or default
-        images = _images(study, _truth(study, settings.tie_margin), learner)
+        images = _images(study, oracle_of(study, "auto", settings.tie_margin).reference, learner)
         write_report(out, compare(images, learner.trees, settings, out / "cache" / "sittings"))
         say(f"Tables and the figure are in {out}. For the curves: tensorboard --logdir {out}")
     return 1 if study.failures else 0
@@ -88,13 +87,6 @@ class _Task:
     def _sit(self) -> list[Run]:
         sitting = Sitting(self.images, self.user, self.trees, self.seed, self.subset)
         return list(sitting.runs(self.most))
-
-
-def _truth(study: Study, tie_margin: float) -> Codes:
-    if study.tiles:
-        return class_truth(study)
-    has_truth = any(slide.entry.truth for slide in study.slides)
-    return (truth_oracle(study, tie_margin) if has_truth else label_oracle(study)).reference
 
 
 def _images(study: Study, truth: Codes, learner: Forest) -> Images:

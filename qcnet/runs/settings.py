@@ -5,7 +5,7 @@ from typing import Literal
 
 from qcnet.active.strategies import Informative, Strategy
 from qcnet.core.errors import require
-from qcnet.learn.learners import Learner, Scorer
+from qcnet.learn.learners import Learner, Scorer, TileForest
 from qcnet.learn.trainer_settings import TrainerSettings
 from qcnet.study.settings import StudySettings
 
@@ -43,6 +43,10 @@ class LearningSettings(StudySettings):
     def __post_init__(self) -> None:
         super().__post_init__()
         require(0 <= self.audit_share <= 1, "audit_share is a share, such as 0.2.")
+
+    def learner_for(self, tiles: bool) -> Learner:
+        """The default scorer needs candidates, so a study of tiles gets the forest instead."""
+        return TileForest() if tiles and self.learner == Scorer() else self.learner
 
 
 @dataclass(frozen=True, kw_only=True)

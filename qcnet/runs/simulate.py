@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from qcnet.active.oracles import Oracle, label_oracle, truth_oracle
+from qcnet.active.oracles import Oracle, oracle_of
 from qcnet.active.strategies import Random, Strategy
 from qcnet.core.errors import require
 from qcnet.core.locks import exclusive
@@ -29,7 +29,7 @@ def simulate(inputs: list[Path], out: Path, settings: SimulateSettings) -> int:
     """Run or resume the comparison, and write its tables and figures. Returns the exit status."""
     with exclusive(out, "simulating"):
         study = Study.open(inputs, out, settings)
-        learners = _by_name(settings.learners or [settings.learner])
+        learners = _by_name(settings.learners or [settings.learner_for(study.tiles)])
         strategies = _by_name(settings.strategies or [settings.strategy])
         strategies.setdefault(Random.name, Random())
         oracle = _oracle(study, settings)
@@ -70,11 +70,7 @@ def _rehearse_all(
 
 
 def _oracle(study: Study, settings: SimulateSettings) -> Oracle:
-    has_truth = any(slide.entry.truth for slide in study.slides)
-    if settings.oracle == "truth" or (settings.oracle == "auto" and has_truth):
-        oracle = truth_oracle(study, settings.tie_margin)
-    else:
-        oracle = label_oracle(study)
+    oracle = oracle_of(study, settings.oracle, settings.tie_margin)
     counts = np.bincount(oracle.answers[oracle.answers >= 0], minlength=len(study.answers))
     tally = ", ".join(f"{name} {n}" for name, n in zip(study.answers, counts, strict=True) if n)
     require(

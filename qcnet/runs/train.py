@@ -17,7 +17,7 @@ def train(inputs: list[Path], out: Path, settings: LearningSettings) -> int:
     with exclusive(out, "training"):
         study = Study.open(inputs, out, settings)
         _name_unused_labels(study)
-        data = ActiveLearningDataModule(study, settings.learner, settings.trainer)
+        data = ActiveLearningDataModule(study, settings.learner_for(study.tiles), settings.trainer)
         loop = Loop(data, settings.strategy)
         card = loop.train().card
         say(

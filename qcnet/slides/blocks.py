@@ -10,7 +10,7 @@ from qcnet.core.errors import UnreadableRegionError
 from qcnet.core.geometry import Box, Size
 from qcnet.core.records import Status
 from qcnet.imaging.resize import resize
-from qcnet.slides.reader import _LEVEL_TOLERANCE, Slide
+from qcnet.slides.reader import Slide
 
 _BLOCK = 8  # windows a side, as a study lists its patches
 _MOST_PIXELS = 4096**2
@@ -45,8 +45,7 @@ def _read_together(slide: Slide, windows: list[Box], size: Size) -> list[NDArray
     the block it lies.
     """
     width, height = windows[0].size
-    wanted = min(width / size[0], height / size[1]) * _LEVEL_TOLERANCE
-    scale = max((each for each in slide.downsamples if each <= wanted), default=1)
+    scale = slide.downsamples[slide.level(windows[0], size)]
     extent = max(1, round(width / scale)), max(1, round(height / scale))
     corners = np.rint(np.array(windows)[:, :2] / scale).astype(int)
     origin = corners.min(axis=0)

@@ -82,9 +82,8 @@ class Slide:
         Raises:
             UnreadableRegionError: The box touches a damaged tile.
         """
-        width, height = size = size or box.size
-        wanted = min(box.width / width, box.height / height) * _LEVEL_TOLERANCE
-        level = max((i for i, each in enumerate(self.downsamples) if each <= wanted), default=0)
+        size = size or box.size
+        level = self.level(box, size)
         scale = self.downsamples[level]
         if box.width * box.height / scale**2 > _BLOCK_PIXELS and max(size) > 1:
             return self._read_in_halves(box, size)
@@ -94,6 +93,11 @@ class Slide:
         origin = round(round(box.x / scale) * scale), round(round(box.y / scale) * scale)
         extent = max(1, round(box.width / scale)), max(1, round(box.height / scale))
         return resize(_on_white(self._read_region(origin, level, extent, box)), size)
+
+    def level(self, box: Box, size: Size) -> int:
+        """The coarsest level that shows a box at no less than `size`."""
+        wanted = min(box.width / size[0], box.height / size[1]) * _LEVEL_TOLERANCE
+        return max((i for i, each in enumerate(self.downsamples) if each <= wanted), default=0)
 
     def thumbnail(self, longest_px: int) -> NDArray[np.uint8]:
         """The whole slide, no larger than `longest_px` either way."""

@@ -19,7 +19,7 @@ class StudySettings:
         mpp: Microns per pixel of slides that record none.
         gains: Gains of the built-in segmenter, which runs when there are no candidate columns.
             By default the checkpoint's or the study's, else 0.7 and 1.0.
-        classes: Classify every tile as one of these, such as [viable, necrotic, background],
+        classes: Classify every tile as one of these, such as viable necrotic background,
             instead of choosing between candidates. By default the checkpoint's or the study's.
         region_field: Where Aperio XML regions keep their label, if it cannot be found unaided.
         workers: Processes for preparing and loading patches; 0 for none. By default, to suit

@@ -14,11 +14,18 @@ def patients(study: Study) -> NDArray[np.intp]:
     return np.unique(names, return_inverse=True)[1][study.slide_of]
 
 
+def held_out_patients(study: Study) -> set[str]:
+    """Those with a slide in the manifest's test split.
+
+    Failed slides count too, or a patient would be trained on while their test slide is away.
+    """
+    return {_patient(entry) for entry in study.entries if entry.split == "test"}
+
+
 def manifest_split(study: Study) -> NDArray[np.bool_]:
     """The rows of every patient whom the manifest's `split` column holds out."""
     split = np.array([slide.entry.split or "" for slide in study.slides])[study.slide_of]
-    # Failed slides count too, or a patient would be trained on while their test slide is away.
-    listed = {_patient(entry) for entry in study.entries if entry.split == "test"}
+    listed = held_out_patients(study)
     test = np.array([_patient(slide.entry) in listed for slide in study.slides], bool)
     test = test[study.slide_of]
     if (crossing := test & (split == "train")).any():

@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from qcnet.core.errors import QcnetError, require
-from qcnet.learn.learners import Scorer, TileForest
 from qcnet.study.labels import LabelStore
 from qcnet.study.manifest import read_inputs
 from qcnet.study.slide import TiledSlide
@@ -30,8 +29,7 @@ class Session:
 
     def __init__(self, inputs: list[Path], out: Path, settings: LabelSettings):
         classes = named_classes(settings, out)
-        if classes and settings.learner == Scorer():  # the default, which needs candidates
-            settings = replace(settings, learner=TileForest())
+        settings = replace(settings, learner=settings.learner_for(tiles=bool(classes)))
         self.folder, self.settings = out.absolute(), settings
         LabelStore(self.folder / "labels.sqlite")  # a damaged one is refused before serving
         gains = settings.gains or remembered(out).get("gains")

@@ -104,3 +104,11 @@ def test_a_failed_slide_gives_status_1_after_the_rest_are_trained_on(make_cohort
     said = capsys.readouterr().err
     assert "s3.png does not exist" in said
     assert "to 24 labels" in said and "12 held-out patches: 100.0%" in said
+
+
+@pytest.mark.parametrize(
+    "classes",
+    [["--classes", "no", "a, é"], ["--classes=no", "a, é"], ["--classes", '["no", "a, é"]']],
+)
+def test_class_names_stay_text(classes):
+    assert parse("train", ["in.csv", *classes, "--out", "out"]).settings.classes == ["no", "a, é"]

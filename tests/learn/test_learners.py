@@ -129,3 +129,13 @@ def test_the_scorer_needs_no_label_and_ignores_candidate_order(tmp_path, make_co
         scorer.predict([rgb], masks[:, order]), scorer.predict([rgb], masks)[:, order]
     )
     assert scorer.score([rgb], masks[:, :1]) == pytest.approx(quality[0, 0], abs=1e-3)
+
+
+def test_a_cnn_that_saw_a_patient_now_held_out_is_not_started_from(make_cohort, tmp_path):
+    rates = []
+    for split in ("train", "test", "test"):
+        manifest = make_cohort(tmp_path, 3, label=["thin", "fat", "thin"], split=["", "", split])
+        study = Study.open(manifest, tmp_path / "study", StudySettings(patch_px=64, workers=0))
+        model = loop_of(study, CNN(width=0.03), epochs=1).train()
+        rates.append(model.module.hparams["learning_rate"])
+    assert rates == pytest.approx([1e-3, 1e-3, 1e-4])
