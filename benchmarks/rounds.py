@@ -1,7 +1,7 @@
 """A scorer's round on a large pool: store the answers, refit, rescore, and choose the next batch.
 
-The loop, label store, checkpoints and cache are real. The slides' grids and embeddings are stand-ins
-since embedding two million patches takes hours and is done once, not each round.
+The loop, label store, checkpoints and cache are real. The grids and embeddings are stand-ins, since
+embedding two million patches takes hours and is done once, not each round.
 """
 
 import argparse

@@ -64,9 +64,8 @@ def main():
         start = time.perf_counter()
         model = fit(SVM(), train)
         seconds[name] = time.perf_counter() - start
-        print(
-            f"{name}: {seconds[name]:.1f} s, accuracy {model.score(test.features, test.targets):.3f}"
-        )
+        accuracy = model.score(test.features, test.targets)
+        print(f"{name}: {seconds[name]:.1f} s, accuracy {accuracy:.3f}")
     report(f"An SVM round on {machine()}", seconds, args.patches, "patches")
 
 

@@ -28,12 +28,12 @@ COMMANDS = {
     ),
     "check": Command(
         "Check that each slide and candidate can be read, and that they line up.",
-        "qcnet.runs.predict_settings:CheckSettings",
+        "qcnet.prediction.settings:CheckSettings",
         takes_out=False,
     ),
     "predict": Command(
         "Choose a candidate for each patch, and write heatmaps, merged nuclei and a report.",
-        "qcnet.runs.predict_settings:PredictSettings",
+        "qcnet.prediction.settings:PredictSettings",
     ),
     "train": Command(
         "Fit one round to the present labels, warm-started from the last.",

@@ -14,9 +14,9 @@ from qcnet.core.errors import SlideError
 from qcnet.core.geometry import DEFAULT_PATCH_PX
 from qcnet.core.parallel import parallel_map
 from qcnet.core.records import VERDICTS, SlideEntry
-from qcnet.runs.finishing import tissue_mm2
-from qcnet.runs.isolation import failure
-from qcnet.runs.predict_settings import CheckSettings
+from qcnet.prediction.finishing import tissue_mm2
+from qcnet.prediction.isolation import failure
+from qcnet.prediction.settings import CheckSettings
 from qcnet.slides.regions import region_labels
 from qcnet.study.manifest import read_inputs
 from qcnet.study.slide import TiledSlide

@@ -6,8 +6,8 @@ from pathlib import Path
 from qcnet.core.progress import say
 from qcnet.learn.learners import CNN, SVM, Forest, Scorer
 from qcnet.learn.trainer_settings import TrainerSettings
+from qcnet.prediction.settings import PredictSettings
 from qcnet.runs.predict import predict
-from qcnet.runs.predict_settings import PredictSettings
 from qcnet.runs.settings import DemoSettings, SimulateSettings
 from qcnet.runs.simulate import simulate
 from qcnet.slides.generated import generate_cohort

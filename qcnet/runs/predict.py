@@ -14,16 +14,23 @@ from qcnet.core.locks import exclusive
 from qcnet.core.parallel import parallel_map
 from qcnet.core.progress import bar, say
 from qcnet.core.records import SlideEntry, Status
-from qcnet.runs.cohort import write_cohort
-from qcnet.runs.decisions import Decisions
-from qcnet.runs.finishing import Finishing, outcome
-from qcnet.runs.isolation import isolating
-from qcnet.runs.judging import Judge
-from qcnet.runs.matching import Match, match
-from qcnet.runs.merging import NucleiPart, nuclei_parts
-from qcnet.runs.overrides import Overrides
-from qcnet.runs.predict_settings import PredictSettings
-from qcnet.runs.results import COHORT_FILES, FAILED, SLIDE_FILES, SlideResults, Summary, remove
+from qcnet.prediction.cohort import write_cohort
+from qcnet.prediction.decisions import Decisions
+from qcnet.prediction.finishing import Finishing, outcome
+from qcnet.prediction.isolation import isolating
+from qcnet.prediction.judging import Judge
+from qcnet.prediction.matching import Match, match
+from qcnet.prediction.merging import NucleiPart, nuclei_parts
+from qcnet.prediction.overrides import Overrides
+from qcnet.prediction.results import (
+    COHORT_FILES,
+    FAILED,
+    SLIDE_FILES,
+    SlideResults,
+    Summary,
+    remove,
+)
+from qcnet.prediction.settings import PredictSettings
 from qcnet.study.slide import Sources, TiledSlide
 from qcnet.study.study import Study
 from qcnet.study.vetting import import_ahead, refuse_misaligned

@@ -5,8 +5,8 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from qcnet.prediction.settings import PredictSettings
 from qcnet.runs.predict import predict
-from qcnet.runs.predict_settings import PredictSettings
 from qcnet.web.coach import Coach
 from qcnet.web.problems import described
 from qcnet.web.settings import LabelSettings

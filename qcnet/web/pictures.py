@@ -10,7 +10,7 @@ from PIL import Image
 
 from qcnet.core.errors import require
 from qcnet.core.geometry import Box, Size
-from qcnet.runs.decisions import Decisions
+from qcnet.prediction.decisions import Decisions
 from qcnet.slides.candidate import Candidate
 from qcnet.slides.reader import Slide
 from qcnet.study.given import UNLABELLED, Codes

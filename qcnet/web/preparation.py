@@ -7,7 +7,7 @@ from pathlib import Path
 from qcnet.core.errors import NoSlidesError, require
 from qcnet.core.progress import say
 from qcnet.core.records import SlideEntry
-from qcnet.runs.isolation import isolating
+from qcnet.prediction.isolation import isolating
 from qcnet.study.study import Study
 from qcnet.study.vetting import refuse_misaligned
 from qcnet.web.settings import LabelSettings

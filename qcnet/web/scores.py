@@ -10,7 +10,7 @@ from qcnet.active.loop import Loop
 from qcnet.core.progress import bar
 from qcnet.core.records import Status
 from qcnet.learn.model import Model
-from qcnet.runs.decisions import PROBABILITY, QUALITY, REJECTION, Decisions
+from qcnet.prediction.decisions import PROBABILITY, QUALITY, REJECTION, Decisions
 from qcnet.study.cache import Rows
 from qcnet.study.slide import TiledSlide
 

@@ -7,7 +7,7 @@ from PIL import Image
 
 from qcnet.core.geometry import Grid
 from qcnet.formats.pyramid import write_pyramid
-from qcnet.runs.decisions import Decisions
+from qcnet.prediction.decisions import Decisions
 
 CLASSES = ["viable", "necrotic", "background"]
 

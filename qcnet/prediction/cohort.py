@@ -6,12 +6,12 @@ from typing import TypeVar
 
 from qcnet.core.progress import say
 from qcnet.formats.table import write_table
-from qcnet.runs.decisions import PROBABILITY, Decisions
-from qcnet.runs.exports import write_patch_table
-from qcnet.runs.matching import Match
-from qcnet.runs.predict_settings import PredictSettings
-from qcnet.runs.report import write_report
-from qcnet.runs.results import FAILED, SlideResults, Summary, folder_name
+from qcnet.prediction.decisions import PROBABILITY, Decisions
+from qcnet.prediction.exports import write_patch_table
+from qcnet.prediction.matching import Match
+from qcnet.prediction.report import write_report
+from qcnet.prediction.results import FAILED, SlideResults, Summary, folder_name
+from qcnet.prediction.settings import PredictSettings
 
 T = TypeVar("T")
 

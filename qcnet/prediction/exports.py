@@ -13,7 +13,7 @@ from qcnet.formats.pyramid import write_pyramid
 from qcnet.formats.qupath_writer import write_features
 from qcnet.formats.table import write_table
 from qcnet.imaging.heatmap import cell_side, heatmap, patch_colours
-from qcnet.runs.decisions import LABEL, NOTHING, SOURCES, Decisions
+from qcnet.prediction.decisions import LABEL, NOTHING, SOURCES, Decisions
 from qcnet.slides.class_mask import UNANNOTATED
 
 _COLUMNS = ("slide", "x", "y", "width", "height", "status", "choice", "uncertainty", "source")

@@ -15,9 +15,9 @@ from qcnet.core.geometry import Box
 from qcnet.core.records import Status
 from qcnet.formats.qupath_parts import join_features
 from qcnet.imaging.heatmap import heatmap
-from qcnet.runs.decisions import NOTHING, Decisions
-from qcnet.runs.exports import write_class_map, write_heatmaps, write_patch_features
-from qcnet.runs.results import SlideResults, Summary
+from qcnet.prediction.decisions import NOTHING, Decisions
+from qcnet.prediction.exports import write_class_map, write_heatmaps, write_patch_features
+from qcnet.prediction.results import SlideResults, Summary
 from qcnet.slides.salvage import read_around_damage
 from qcnet.study.slide import TiledSlide
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from qcnet.core.records import PATCH_SIDE, Patches
 from qcnet.learn.model import Model
-from qcnet.runs.decisions import PROBABILITY, QUALITY, REJECTION
+from qcnet.prediction.decisions import PROBABILITY, QUALITY, REJECTION
 from qcnet.study.cache import Encoder, PatchTable, Values
 from qcnet.study.slide import Sources, TiledSlide
 from qcnet.study.study import Study

@@ -16,7 +16,7 @@ from qcnet.core.locks import exclusive
 from qcnet.core.parallel import parallel_map
 from qcnet.core.records import SlideEntry
 from qcnet.formats.pyramid import write_pyramid
-from qcnet.runs.isolation import isolating
+from qcnet.prediction.isolation import isolating
 
 
 def stamps(folder):

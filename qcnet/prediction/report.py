@@ -23,10 +23,10 @@ from qcnet.core.geometry import Grid
 from qcnet.core.records import ARTEFACT, NONE, SlideEntry
 from qcnet.imaging.heatmap import EXCLUDED, UNJUDGED, patch_colours
 from qcnet.imaging.overlay import colour, outlined
-from qcnet.runs.finishing import EXAMPLES
-from qcnet.runs.matching import Match
-from qcnet.runs.predict_settings import PredictSettings
-from qcnet.runs.results import FAILED, SlideResults, Summary
+from qcnet.prediction.finishing import EXAMPLES
+from qcnet.prediction.matching import Match
+from qcnet.prediction.results import FAILED, SlideResults, Summary
+from qcnet.prediction.settings import PredictSettings
 from qcnet.study.slide import Sources
 
 MOST_ROWS = 1000
@@ -56,7 +56,7 @@ def write_report(
 ) -> None:
     """Write the page. Pictures are read one at a time as it is written."""
     pages = Environment(
-        loader=PackageLoader("qcnet.runs"),
+        loader=PackageLoader("qcnet.prediction"),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,

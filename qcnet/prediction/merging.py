@@ -15,7 +15,7 @@ from qcnet.core.errors import UnreadableRegionError
 from qcnet.core.geometry import Box, Grid, Size
 from qcnet.formats.qupath_writer import write_features
 from qcnet.imaging.overlay import colour
-from qcnet.runs.decisions import Decisions
+from qcnet.prediction.decisions import Decisions
 from qcnet.slides.candidate import Candidate
 from qcnet.slides.merged import merge_blocks, merged_nuclei
 from qcnet.study.slide import Sources

@@ -35,9 +35,11 @@ def test_every_fault_of_every_slide_is_named_in_one_run(lab, capsys):
 def test_what_is_checked_into_a_study_is_not_done_again(lab):
     manifest = lab.manifest(lab.slide())
     assert lab.run("check", manifest, "--out", lab.out) == 0
-    verdicts = {path: path.stat().st_mtime_ns for path in lab.out.glob("cache/alignment/*")}
+    verdicts = {path: path.stat().st_mtime_ns for path in lab.out.glob("cache/alignment/*.json")}
     assert lab.predict(manifest) == 0 and len(verdicts) == 2
-    assert {path: path.stat().st_mtime_ns for path in lab.out.glob("cache/alignment/*")} == verdicts
+    assert {
+        path: path.stat().st_mtime_ns for path in lab.out.glob("cache/alignment/*.json")
+    } == verdicts
 
 
 def test_the_real_slide_without_a_resolution_asks_for_one(lab, real_data, capsys):

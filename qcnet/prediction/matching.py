@@ -14,7 +14,7 @@ from qcnet.core.records import SlideEntry
 from qcnet.learn import checkpoints
 from qcnet.learn.model import Model
 from qcnet.learn.skops_import import import_skops
-from qcnet.runs.predict_settings import PredictSettings
+from qcnet.prediction.settings import PredictSettings
 from qcnet.study.manifest import read_inputs
 from qcnet.study.study import named_classes, remembered
 
