@@ -20,7 +20,8 @@ def blocks(page, language):
 def test_commands_parse_and_links_resolve(page, monkeypatch):
     monkeypatch.chdir(ROOT)
     for line in "".join(blocks(page, "sh|bash")).replace("\\\n", "").splitlines():
-        words = shlex.split(line, comments=True)
+        # A config that an earlier command writes is not here to read.
+        words = shlex.split(re.sub(r"--config (?!configs/)\S+/\S+", "", line), comments=True)
         if words[:1] == ["qcnet"] and "--print_config" not in words:
             assert parse(words[1], words[2:]).settings
     for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text("utf-8")):

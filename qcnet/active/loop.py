@@ -134,7 +134,8 @@ class Loop:
         if picks := np.count_nonzero(~audit):
             asked[~audit] = rest[self.strategy.select(_Pool(self, rest), int(picks), rng)]
         return [
-            Question(self.study.patch(row), bool(a)) for row, a in zip(asked, audit, strict=True)
+            Question(self.study.patch(row), a)
+            for row, a in zip(asked.tolist(), audit.tolist(), strict=True)
         ]
 
     def _load(self, checkpoint: Path | None) -> Model | None:

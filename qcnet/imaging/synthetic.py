@@ -105,7 +105,9 @@ def _lay_out(canvas: _Canvas, glass: bool) -> _Layout:
         reach += 0.08 * smooth_noise(canvas.rng, canvas.size, max(width, height) / 7)
         tissue = 1 - ramp(reach + 0.008 * ragged, 0.76, 0.77)
     slow = canvas.noise(200)
-    depth = canvas.noise(canvas.between(45, 80)) + 0.4 * slow + canvas.between(-0.2, 0.5)
+    depth = canvas.noise(canvas.between(45, 80))
+    depth += 0.4 * slow
+    depth += canvas.between(-0.2, 0.5)
     outline = depth + 0.06 * ragged
     hollow = canvas.between(0.9, 1.9)
     gland, lumen = ramp(outline, 0, 0.06), ramp(outline, hollow, hollow + 0.06)

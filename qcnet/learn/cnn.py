@@ -127,6 +127,7 @@ class _SettleBatchNorm(pl.Callback):
 
     def on_train_end(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
         loader = trainer.train_dataloader
+        assert loader is not None
         batches = islice(chain.from_iterable(repeat(loader)), _SETTLING_BATCHES)
         with trainer.precision_plugin.forward_context():
             torch.optim.swa_utils.update_bn(batches, module, module.device)

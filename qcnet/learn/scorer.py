@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -12,8 +13,9 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 
 from qcnet.core.card import Card
+from qcnet.core.errors import SlideError
 from qcnet.core.files import fingerprint
-from qcnet.core.geometry import DEFAULT_PATCH_PX, REFERENCE_MPP
+from qcnet.core.geometry import DEFAULT_PATCH_PX, REFERENCE_MPP, Box
 from qcnet.core.records import ARTEFACT, NONE, TIE, Patches
 from qcnet.learn.checkpoints import shipped_scorer
 from qcnet.learn.head import Head
@@ -22,7 +24,7 @@ from qcnet.learn.network_encoder import NetworkEncoder
 from qcnet.nn.checkpoint import read_checkpoint, restored
 from qcnet.nn.scorer_network import ScorerNetwork, working_side
 from qcnet.study.cache import Values
-from qcnet.study.slide import Sources
+from qcnet.study.slide import OpenSources, Sources
 from qcnet.study.study import Study
 
 if TYPE_CHECKING:
@@ -32,6 +34,8 @@ if TYPE_CHECKING:
     from qcnet.nn.scorer import Scorer
 
 _KIND = "scorer"
+_COARSEST_MPP = 1.2
+"""On a scan coarser than 10× the scorer misses most nuclei, and would be confidently wrong."""
 
 
 class Embeddings(NetworkEncoder[ScorerNetwork]):
@@ -46,6 +50,16 @@ class Embeddings(NetworkEncoder[ScorerNetwork]):
 
     def key(self, sources: Sources) -> object:
         return self.weights_key, self.patch_px
+
+    def extract(
+        self, sources: OpenSources, windows: Sequence[Box]
+    ) -> tuple[NDArray[np.uint8], Values]:
+        if (mpp := max(sources.slide.mpp)) > _COARSEST_MPP:
+            raise SlideError(
+                f"{sources.entry.path} has {mpp:.3g} µm/px, and the scorer needs {_COARSEST_MPP} "
+                "or finer. Check its mpp, or use a scan at higher magnification."
+            )
+        return super().extract(sources, windows)
 
     def __call__(self, patches: Patches) -> Values:
         return self.on_device().embed(patches, self.patch_px).astype(np.float16)

@@ -95,7 +95,7 @@ def _trainer(
     divides_itself: bool,
 ) -> pl.Trainer:
     device = torch.device("cpu") if settings.accelerator == "cpu" else best_device()
-    arguments = asdict(settings) | {
+    arguments: dict[str, Any] = asdict(settings) | {
         "precision": settings.precision or _PRECISIONS[fast_dtype(device)]
     }
     del arguments["compile"]
@@ -176,7 +176,7 @@ class _Epochs(pl.Callback):
         self._advance(trainer.global_step * trainer.accumulate_grad_batches)
         self._start = time.perf_counter() - (self.history[-1]["seconds"] if self.history else 0)
 
-    def on_train_batch_end(self, *_: Any) -> None:  # type: ignore[override]
+    def on_train_batch_end(self, *_: Any) -> None:
         self._advance(1)
 
     def on_train_epoch_end(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:

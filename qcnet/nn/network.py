@@ -52,7 +52,7 @@ class Trunk(nn.Sequential):
             channels = wider
         super().__init__(*layers)
         self.channels = channels
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def folded(self, dtype: torch.dtype) -> nn.Sequential:
         """A frozen copy for prediction that computes the same function.

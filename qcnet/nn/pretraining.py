@@ -58,7 +58,7 @@ class FaultyCrops(Dataset[tuple[Tensor, Tensor]]):
         rng = np.random.default_rng([self.seed, index])
         tiles = self.generated if rng.random() < self.generated_share else self.real
         mpp, size = REFERENCE_MPP, (self.side_px, self.side_px)
-        tile = tiles[rng.integers(len(tiles))]
+        tile = tiles[int(rng.integers(len(tiles)))]
         rgb, truth = reframed(*tile, round(self.side_px * WORKING_MPP / mpp), rng)
         coverage = resize(truth * np.uint8(255), size)
         if rng.random() < 0.6:  # scanned and segmented at 20×, so that the mask has hard edges

@@ -58,7 +58,8 @@ class Study:
                 say("The candidate columns are not used, since tiles are being classified.")
             entries = [replace(each, candidates={}) for each in entries]
         sources = {name: source for each in entries for name, source in each.candidates.items()}
-        candidates = tuple(dict(max((each.candidates for each in entries), key=len)) | sources)
+        fullest = max(entries, key=lambda each: len(each.candidates))  # it has the columns' order
+        candidates = tuple({**fullest.candidates, **sources})
         self.classes = named or candidates
         self.gains = tuple(each for each in sources.values() if not isinstance(each, Path))
         self.entries = entries

@@ -139,3 +139,10 @@ def test_a_cnn_that_saw_a_patient_now_held_out_is_not_started_from(make_cohort, 
         model = loop_of(study, CNN(width=0.03), epochs=1).train()
         rates.append(model.module.hparams["learning_rate"])
     assert rates == pytest.approx([1e-3, 1e-3, 1e-4])
+
+
+def test_the_scorer_refuses_a_scan_too_coarse_to_show_nuclei(make_cohort, tmp_path):
+    manifest = make_cohort(tmp_path, 2, mpp=[0.25, 2])
+    study = Study.open(manifest, tmp_path / "study", StudySettings(patch_px=512, workers=0))
+    assert set(study.slide_of[ActiveLearningDataModule(study, Scorer()).pool()]) == {0}
+    assert "s1.png has 2 µm/px" in study.failures["s1"]

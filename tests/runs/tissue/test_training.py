@@ -80,7 +80,8 @@ def test_a_checkpoint_that_points_outside_itself_is_refused(trained, tmp_path):
         (["--config", "tissue", "--gains", "0.7"], "Leave out gains or classes"),
         (["--config", "tissue", "--learner.texture_mpp", "0.1"], "1280 pixels a side"),
         (["--config", "tissue"], "needs examples of two"),
-        (["--classes", "[a, b]", "--learner", "Scorer"], "--config tissue"),
+        (["--classes", "[a, b]", "--learner.fine_tune_epochs", "1"], "--config tissue"),
+        (["--classes", "[a, b]"], "the tile_forest needs examples of two"),
         (["--classes", "[a, b]", "--learner", "CNN"], "--config tissue"),
     ],
 )
