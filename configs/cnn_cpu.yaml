@@ -6,12 +6,13 @@ learner:
     mask: all
     optimiser: muon
     learning_rate: 0.005
+    warm_rate: 0.5
     batch_size: 32
     crops_per_epoch: 4000
     stain_scale: 0.4
     stain_shift: 0.1
 trainer:
-  max_epochs: 12
+  max_epochs: 8
   check_val_every_n_epoch: 2
 strategy:
   class_path: qcnet.active.strategies.Uncertainty

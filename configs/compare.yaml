@@ -20,10 +20,11 @@ learners:
       mask: all
       optimiser: muon
       learning_rate: 0.005
+      warm_rate: 0.5
       batch_size: 32
       crops_per_epoch: 4000
       stain_scale: 0.4
       stain_shift: 0.1
 trainer:
-  max_epochs: 6
-  check_val_every_n_epoch: 2
+  max_epochs: 4
+  check_val_every_n_epoch: 1
