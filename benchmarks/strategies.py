@@ -23,7 +23,7 @@ from qcnet.learn.head import Head
 from qcnet.learn.learners import Scorer
 from qcnet.study.cache import Encoder
 from qcnet.study.settings import StudySettings
-from qcnet.study.splits import patient_split
+from qcnet.study.splits import patient_split, patients
 from qcnet.study.study import Study
 
 BATCH, BUDGETS = 10, (0, 20, 50, 100)
@@ -121,10 +121,13 @@ STRATEGIES = {
 def curve(select, seed, study, oracle, model, embeddings, disagreements):
     """Accuracy and merged Dice on the held-out patients at each budget."""
     test = patient_split(study, oracle.answers >= 0, seed, 3)
+    patient = patients(study)
     rng, labelled, scores = np.random.default_rng(seed), np.array([], int), []
     tie, none = study.answers.index(TIE), study.answers.index(NONE)
     for labels in range(0, BUDGETS[-1] + 1, BATCH):
-        model.head = Head.fit(embeddings[labelled], oracle.answers[labelled], tie, none)
+        model.head = Head.fit(
+            embeddings[labelled], oracle.answers[labelled], patient[labelled], tie, none
+        )
         if labels in BUDGETS:
             choices, right = model.probabilities(embeddings[test]).argmax(1), oracle.reference[test]
             merged = oracle.dice[test][np.arange(len(choices)), choices].mean()

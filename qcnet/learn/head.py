@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.floating]
+Integers = NDArray[np.integer]
 
 SHARPNESS = 35.0
 """Log odds for each unit of estimated Dice by which a candidate leads, before any label."""
@@ -23,6 +24,10 @@ ACCEPTABLE_DICE = 0.5
 _REJECTION_SHARPNESS = 15.0
 _SPREAD = 0.25
 """The prior deviation of the other weights, chosen on TNBC with shrunk and grown references."""
+
+_NARROWER_SPREADS = 0.06, 0.01
+_FOLDS = 5
+_MOST_VALIDATED = 2000
 
 
 @dataclass(frozen=True)
@@ -48,7 +53,9 @@ class Head:
         return cls(ranking, np.diag(_ranking_spread(size) ** 2), rejecting)
 
     @classmethod
-    def fit(cls, embeddings: Floats, best: NDArray[np.integer], tie: int, none: int) -> Head:
+    def fit(
+        cls, embeddings: Floats, best: Integers, patients: Integers, tie: int, none: int
+    ) -> Head:
         """Fit to (N, K, D) embeddings and their labels: a candidate's position, `tie` or `none`."""
         embeddings = embeddings.astype(np.float64)
         _, candidates, size = embeddings.shape
@@ -63,6 +70,9 @@ class Head:
             leaders = estimates >= np.sort(estimates)[:, -2:-1]
             shares[said == tie] = leaders / leaders.sum(axis=1, keepdims=True)
             ranking, covariance = _posterior(shown, shares, ranking, _ranking_spread(size))
+            # The covariance stays the wide prior's, so that strategies keep looking for a taste.
+            spread = _validated_spread(shown, shares, patients[compared], prior.ranking)
+            ranking, _ = _posterior(shown, shares, prior.ranking, spread)
         rejecting = prior.rejecting
         if len(best):
             leader = _leader(embeddings, embeddings @ ranking)
@@ -95,8 +105,35 @@ class Head:
         return (0.5 + 0.5 * np.tanh(odds / 2)).astype(np.float32)
 
 
-def _ranking_spread(size: int) -> Floats:
-    return np.array([SHARPNESS / 3, *[_SPREAD] * (size - 1)])
+def _ranking_spread(size: int, others: float = _SPREAD) -> Floats:
+    return np.array([SHARPNESS / 3, *[others] * (size - 1)])
+
+
+def _validated_spread(options: Floats, shares: Floats, patients: Integers, mean: Floats) -> Floats:
+    """The prior under which some patients' labels best predict the others'.
+
+    A taste that holds across patients earns the widest. What is peculiar to each does not, and
+    fitting it would make the choices on new slides worse than with no labels at all.
+    """
+    spreads = [_ranking_spread(len(mean), others) for others in (_SPREAD, *_NARROWER_SPREADS)]
+    sample = np.s_[:: -(-len(options) // _MOST_VALIDATED)]
+    options, shares = options[sample], shares[sample]
+    folds = np.unique(patients[sample], return_inverse=True)[1] % _FOLDS
+    if not folds.any():  # one patient
+        return spreads[0]
+
+    def surprise(spread: Floats) -> float:
+        total = 0.0
+        for held in (folds == fold for fold in np.unique(folds)):
+            weights, _ = _posterior(options[~held], shares[~held], mean, spread)
+            total += _surprise(options[held] @ weights, shares[held])
+        return total
+
+    return min(spreads, key=surprise)
+
+
+def _surprise(logits: Floats, shares: Floats) -> float:
+    return np.logaddexp.reduce(logits, axis=1).sum() - (shares * logits).sum()
 
 
 def _leader(embeddings: Floats, logits: Floats) -> Floats:
@@ -123,9 +160,7 @@ def _posterior(
     precision = spread**-2.0
 
     def cost(weights: Floats) -> float:
-        logits = options @ weights
-        surprise = np.logaddexp.reduce(logits, axis=1).sum() - (shares * logits).sum()
-        return surprise + precision @ (weights - mean) ** 2 / 2
+        return _surprise(options @ weights, shares) + precision @ (weights - mean) ** 2 / 2
 
     weights, least = mean, cost(mean)
     for _ in range(50):  # Newton's method, halving any step that overshoots

@@ -172,7 +172,7 @@ def fit_scorer(learner: learners.Scorer, data: ActiveLearningDataModule) -> Scor
 
         network, history = fine_tune(model.module, learner, data)
     embeddings = study.table(Embeddings(network, study.patch_px))[rows]
-    head = Head.fit(embeddings, targets, tie, none)
+    head = Head.fit(embeddings, targets, data.patients[rows], tie, none)
     if history:  # the network has seen these labels, so a ranking fitted to them would be too sure
         head = replace(head, ranking=model.head.ranking)
     model = ScorerModel(network, model.hyper_parameters, head, data.card(len(rows)))
