@@ -2,15 +2,16 @@
 
 import warnings
 
+import joblib
 import numpy as np
 import sklearn
 from numpy.typing import NDArray
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.metrics.pairwise import euclidean_distances
 from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
+from threadpoolctl import threadpool_limits
 
 from qcnet.core.parallel import parallel_map
 from qcnet.learn.classical import Examples
@@ -37,9 +38,14 @@ def fit_svm(learner: SVM, examples: Examples) -> Pipeline:
     everything = np.arange(len(targets))
     folds = make_folds(targets, examples.patients, learner.folds, examples.seed)
     calibrated = CalibratedClassifierCV(
-        SVC(C=cost, gamma=gamma), cv=folds or [(everything, everything)], ensemble=False
+        SVC(C=cost, gamma=gamma),
+        cv=folds or [(everything, everything)],
+        ensemble=False,
+        n_jobs=examples.workers,
     )
-    calibrated.fit(features, targets).set_params(cv=None)  # the folds are not part of the model
+    with joblib.parallel_config(backend="threading"):  # libsvm lets go of the GIL
+        calibrated.fit(features, targets)
+    calibrated.set_params(cv=None, n_jobs=None)  # these are not part of the model
     return Pipeline([("scale", scaler), ("svm", calibrated)])
 
 
@@ -72,13 +78,16 @@ def _search(
     Hits are pooled over the folds, since one fold may hold a single class. Each kernel matrix is
     computed once and shared by all the costs.
     """
-    distances = euclidean_distances(features, squared=True)
+    # The product of these is minus the squared distance, so one call gives a kernel's exponent.
+    squares, ones = np.square(features).sum(axis=1), np.ones(len(features))
+    left = np.column_stack([2 * features, -squares, ones])
+    right = np.column_stack([features, ones, -squares])
     costs, gammas = sorted(learner.costs), sorted(learner.gammas)
 
     def hits(task: tuple[float, int]) -> list[int]:
         gamma, (train, test) = task[0], folds[task[1]]
-        kernel = distances[np.ix_(np.concatenate([train, test]), train)]
-        np.exp(np.multiply(kernel, -gamma, out=kernel), out=kernel)
+        kernel = gamma * left[np.concatenate([train, test])] @ right[train].T
+        np.exp(kernel, out=kernel)
         with sklearn.config_context(assume_finite=True, skip_parameter_validation=True):
             machines = (
                 SVC(C=cost, kernel="precomputed").fit(kernel[: len(train)], targets[train])
@@ -89,9 +98,8 @@ def _search(
             ]
 
     tasks = [(gamma, fold) for gamma in gammas for fold in range(len(folds))]
-    scores = np.array(
-        list(parallel_map(hits, tasks, "Searching C and gamma", workers, threads=True))
-    )
+    with threadpool_limits(1, "blas"):  # the tasks have the cores already
+        scores = np.array([*parallel_map(hits, tasks, "Searching C and gamma", workers, True)])
     pooled = scores.reshape(len(gammas), len(folds), len(costs)).sum(axis=1)
     best_gamma, best_cost = np.unravel_index(pooled.argmax(), pooled.shape)
     return costs[best_cost], gammas[best_gamma]
