@@ -9,6 +9,7 @@ learner:
     warm_rate: 0.5
     batch_size: 32
     crops_per_epoch: 4000
+    balanced: true
     stain_scale: 0.4
     stain_shift: 0.1
 trainer:

@@ -197,9 +197,12 @@ class ActiveLearningDataModule(pl.LightningDataModule):
         """Batches of uint8 (N, 4, 100, 100) augmented crops, and their classes."""
         cnn, (rows, targets) = self._cnn(), self.training_set()
         augmentation = Augmentation(cnn.degrees, cnn.stain_scale, cnn.stain_shift)
-        batches = EvenBatches(
-            len(rows), cnn.crops_per_epoch or len(rows), cnn.batch_size, self.round_seed
-        )
+        draws = cnn.crops_per_epoch or len(rows)
+        if cnn.balanced:
+            members = [np.flatnonzero(targets == each) for each in np.unique(targets)]
+            even = np.concatenate([np.resize(each, max(map(len, members))) for each in members])
+            rows, targets = rows[even], targets[even]
+        batches = EvenBatches(len(rows), draws, cnn.batch_size, self.round_seed)
         workers = self.study.settings.workers
         if workers is None:  # on a CPU, the network itself needs every core
             workers = (

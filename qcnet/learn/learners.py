@@ -92,6 +92,7 @@ class CNN(Learner):
         momentum: For SGD.
         batch_size: Crops in each step.
         crops_per_epoch: By default, one crop of each labelled patch.
+        balanced: Draw each class equally often, so that the cohort's mix is not learnt.
         degrees: The largest rotation either way.
         stain_scale: The largest relative change to haematoxylin and to eosin.
         stain_shift: The largest amount added to either, in optical density.
@@ -108,6 +109,7 @@ class CNN(Learner):
     momentum: float = 0.985
     batch_size: int = 100
     crops_per_epoch: int | None = None
+    balanced: bool = False
     degrees: float = 45.0
     stain_scale: float = 0.15
     stain_shift: float = 0.03

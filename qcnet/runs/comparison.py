@@ -104,11 +104,11 @@ def _draw(out: Path, results: Sequence[Result], frame: pd.DataFrame, target: flo
 
 def _print_summary(accuracy: pd.DataFrame, needed: pd.DataFrame, target: float) -> None:
     header = "learner", "strategy", "labels", "accuracy", "majority", "Dice", f"to {target:.0%}"
-    table = Table(*header, box=box.SIMPLE_HEAD, pad_edge=False)
+    table = Table(*header, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     scored = accuracy.dropna(subset="accuracy").reset_index()
     for arm, rounds in scored.groupby(_ARM, sort=False):
         final, labels = rounds.iloc[-1], needed.loc[arm, "labels"]
-        spread = "" if pd.isna(final["accuracy_sd"]) else f" ± {final['accuracy_sd']:.1%}"
+        spread = "" if pd.isna(final["accuracy_sd"]) else f" ± {100 * final['accuracy_sd']:.1f}"
         table.add_row(
             arm[0],
             arm[1] if scored["labels_per_round"].nunique() == 1 else f"{arm[1]} ({arm[2]})",

@@ -146,3 +146,12 @@ def test_the_scorer_refuses_a_scan_too_coarse_to_show_nuclei(make_cohort, tmp_pa
     study = Study.open(manifest, tmp_path / "study", StudySettings(patch_px=512, workers=0))
     assert set(study.slide_of[ActiveLearningDataModule(study, Scorer()).pool()]) == {0}
     assert "s1.png has 2 µm/px" in study.failures["s1"]
+
+
+def test_balanced_draws_take_each_class_equally_often(make_cohort, tmp_path):
+    manifest = make_cohort(tmp_path, 4, label=["thin", "fat", "thin", "thin"])
+    study = Study.open(manifest, tmp_path / "study", StudySettings(patch_px=64, workers=0))
+    for balanced, expected in ((False, [54, 18]), (True, [36, 36])):
+        cnn = CNN(balanced=balanced, crops_per_epoch=144)
+        loader = ActiveLearningDataModule(study, cnn).train_dataloader()
+        assert (torch.cat([targets for _, targets in loader]).bincount() // 2).tolist() == expected
