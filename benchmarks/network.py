@@ -2,14 +2,23 @@
 
 import argparse
 import copy
+import tempfile
+import time
+from pathlib import Path
 
+import numpy as np
+import pytorch_lightning as pl
 import torch
 from torch.nn import functional
 
 from benchmarks.timing import machine, report, side_by_side
-from qcnet import QCNet
+from qcnet import ActiveLearningDataModule, QCNet, Study
+from qcnet.learn.learners import CNN
+from qcnet.learn.trainer import fit
+from qcnet.learn.trainer_settings import TrainerSettings
 from qcnet.nn.crops import CROP_OFFSETS
 from qcnet.nn.hardware import best_device, fast_dtype
+from qcnet.slides.generated import generate_cohort
 
 
 def plain(model):
@@ -62,6 +71,26 @@ def prediction(model, count, repeats):
     torch.backends.cudnn.allow_tf32 = True
 
 
+def whole_step(width, batch, steps):
+    """The mean seconds between the steps of a real round, once the first half have warmed it up."""
+    ends = []
+
+    class Clock(pl.Callback):
+        def on_train_batch_end(self, trainer, module, outputs, *_):
+            outputs["loss"].item()  # waits for a GPU
+            ends.append(time.perf_counter())
+
+    with tempfile.TemporaryDirectory() as scratch:
+        study = Study.open(generate_cohort(Path(scratch), slides=2), scratch)
+        labels = {study.patch(row): study.classes[row % 2] for row in range(len(study))}
+        study.record(labels, "benchmark")
+        cnn = CNN(width=width, batch_size=batch, crops_per_epoch=batch * steps)
+        loader = ActiveLearningDataModule(study, cnn).train_dataloader()
+        settings, resume_file = TrainerSettings(max_epochs=1), Path(scratch) / "resume.ckpt"
+        fit(QCNet(width), settings, resume_file, callbacks=[Clock()], train_dataloaders=loader)
+    return float(np.diff(ends[(steps - 1) // 2 :]).mean())
+
+
 def training(model, batch, repeats):
     device, dtype = model.device, fast_dtype(model.device)
     crops = torch.rand(batch, 4, 100, 100, device=device)
@@ -84,7 +113,12 @@ def training(model, batch, repeats):
         "plain fp32": stepper(plain(model), False),
         "qcnet": stepper(model, dtype == torch.bfloat16),
     }
-    report(f"Training step, batch of {batch}", side_by_side(rivals, repeats), batch, "crops")
+    seconds = side_by_side(rivals, repeats)
+    steps = 200 if device.type == "cuda" else 1 + repeats
+    seconds["qcnet, through Lightning and the loader"] = whole_step(
+        model.hparams["width"], batch, steps
+    )
+    report(f"Training step, batch of {batch}", seconds, batch, "crops")
 
 
 def main():

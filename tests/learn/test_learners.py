@@ -155,3 +155,26 @@ def test_balanced_draws_take_each_class_equally_often(make_cohort, tmp_path):
         cnn = CNN(balanced=balanced, crops_per_epoch=144)
         loader = ActiveLearningDataModule(study, cnn).train_dataloader()
         assert (torch.cat([targets for _, targets in loader]).bincount() // 2).tolist() == expected
+
+
+def test_training_goes_on_where_compiling_fails(small_study, monkeypatch, tmp_path):
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "compiled"))
+    monkeypatch.setattr("torch._inductor.config.cpp.cxx", (str(tmp_path / "no-compiler"),))
+    settings = TrainerSettings(max_epochs=1, compile=True, accelerator="cpu")
+    loop = Loop(ActiveLearningDataModule(small_study, CNN(width=0.03), settings), Uncertainty())
+    answer(loop, range(8, 16))
+    assert len(loop.train().history) == 1
+    reloaded = loop.probabilities(np.arange(4), qcnet.load(small_study.folder))
+    assert np.array_equal(loop.probabilities(np.arange(4)), reloaded)
+
+
+@pytest.mark.cuda
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+@pytest.mark.parametrize("learner", [CNN(**NARROW), Scorer(fine_tune_epochs=1)], ids=repr)
+def test_a_round_runs_on_cuda(small_study, learner):
+    settings = TrainerSettings(max_epochs=4, accelerator="cuda")
+    loop = Loop(ActiveLearningDataModule(small_study, learner, settings), Uncertainty())
+    answer(loop, range(48))
+    loop.train()
+    choices = loop.probabilities(np.arange(48, 72)).argmax(axis=1)
+    assert np.mean(choices == [0] * 12 + [1] * 12) >= 0.9
