@@ -133,7 +133,7 @@ def _validated_spread(options: Floats, shares: Floats, patients: Integers, mean:
 
 
 def _surprise(logits: Floats, shares: Floats) -> float:
-    return np.logaddexp.reduce(logits, axis=1).sum() - (shares * logits).sum()
+    return float(np.sum(np.logaddexp.reduce(logits, axis=1)) - np.sum(shares * logits))
 
 
 def _leader(embeddings: Floats, logits: Floats) -> Floats:
