@@ -160,7 +160,7 @@ def _posterior(
     precision = spread**-2.0
 
     def cost(weights: Floats) -> float:
-        return _surprise(options @ weights, shares) + precision @ (weights - mean) ** 2 / 2
+        return _surprise(options @ weights, shares) + float(precision @ (weights - mean) ** 2) / 2
 
     weights, least = mean, cost(mean)
     for _ in range(50):  # Newton's method, halving any step that overshoots
