@@ -64,7 +64,7 @@ def parse(name: str, arguments: Sequence[str]) -> Call:
     try:
         parsed = parser.parse_args(_spelt_out(arguments))
         _refuse_blanks(schema, parsed)
-        built = parser.instantiate_classes(parsed)
+        built = parser.instantiate(parsed)
     except (argparse.ArgumentError, ValueError) as error:
         hint = " Class names keep their capitals." if "dot import path" in str(error) else ""
         raise QcnetError(f"{_gist(error)}{hint} See 'qcnet {name} --help'.") from error
@@ -78,7 +78,7 @@ def parse(name: str, arguments: Sequence[str]) -> Call:
         [Path(each) for each in inputs],
         out and Path(out),
         settings,
-        parser.dump(parsed, skip_none=False),
+        parser.dump(parsed, skip_unset=False),
     )
 
 

@@ -111,7 +111,7 @@ def fit_cnn(learner: CNN, data: ActiveLearningDataModule) -> CNNModel:
         first_epoch=data.round * settings.max_epochs,
         # Made here, so that no rank of a DDP run reads the labels or fills a cache.
         train_dataloaders=data.train_dataloader(),
-        val_dataloaders=data.val_dataloader(),
+        val_dataloaders=data.val_dataloader() or None,
     )
     model = CNNModel(module.eval(), settings.accelerator)
     model.history = tuple(history)

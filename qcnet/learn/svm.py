@@ -34,17 +34,18 @@ def fit_svm(learner: SVM, examples: Examples) -> Pipeline:
         targets[sample], examples.patients[sample], learner.folds, examples.seed
     ):
         cost, gamma = _search(learner, features[sample], targets[sample], folds, examples.workers)
-    # With a class of one patch nothing can be held out, so calibrate on the training patches.
+    # Platt's curve runs backwards, and so overturns the SVM, if the held-out patients are mostly
+    # wrong; and with a class of one patch none can be held out. Then it is fitted in-sample.
     everything = np.arange(len(targets))
-    folds = make_folds(targets, examples.patients, learner.folds, examples.seed)
-    calibrated = CalibratedClassifierCV(
-        SVC(C=cost, gamma=gamma),
-        cv=folds or [(everything, everything)],
-        ensemble=False,
-        n_jobs=examples.workers,
-    )
-    with joblib.parallel_config(backend="threading"):  # libsvm lets go of the GIL
-        calibrated.fit(features, targets)
+    by_patient = make_folds(targets, examples.patients, learner.folds, examples.seed)
+    for folds in filter(None, (by_patient, [(everything, everything)])):
+        calibrated = CalibratedClassifierCV(
+            SVC(C=cost, gamma=gamma), cv=folds, ensemble=False, n_jobs=examples.workers
+        )
+        with joblib.parallel_config(backend="threading"):  # libsvm lets go of the GIL
+            calibrated.fit(features, targets)
+        if all(curve.a_ < 0 for curve in calibrated.calibrated_classifiers_[0].calibrators):
+            break
     calibrated.set_params(cv=None, n_jobs=None)  # these are not part of the model
     return Pipeline([("scale", scaler), ("svm", calibrated)])
 

@@ -38,3 +38,11 @@ def test_folds_test_each_patch_once_and_always_train_on_every_class(patches):
         *range(len(patches))
     ]
     assert all(set(targets[train]) == set(targets) for train, _ in folds)
+
+
+def test_calibration_never_overturns_the_svm():
+    # The classes alternate along a line, so every held-out patient is taken for its neighbours.
+    patients = np.repeat(np.arange(6), 10)
+    features = (patients + np.random.default_rng(0).normal(0, 0.05, 60))[:, None]
+    model = fit_svm(SVM(costs=(10,), gammas=(10,)), Examples(features, patients % 2, patients))
+    assert model.score(features, patients % 2) == 1
