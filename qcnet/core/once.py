@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from filelock import FileLock
 
+from qcnet.core.errors import SlideError
 from qcnet.core.files import atomic
 
 T = TypeVar("T")
@@ -28,7 +29,7 @@ def recall(target: Path, write: Callable[[Path], object], read: Callable[[Path],
     once(target, write)
     try:
         return read(target)
-    except (ValueError, EOFError, FileNotFoundError):
+    except (ValueError, EOFError, FileNotFoundError, SlideError):
         target.unlink(missing_ok=True)
         return read(once(target, write))
 

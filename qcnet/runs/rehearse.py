@@ -173,9 +173,10 @@ class _Run:
             scores |= dice_scores(probabilities, self.oracle.dice[rows])
         curve = roc(of_decided, targets)
         log_scores(data.board, scores, curve, labels)
+        accuracy = f"{scores['accuracy']:.1%}" if len(targets) else "nothing left to score"
         say(
             f"{arm.learner_name}, {arm.strategy_name}, seed {arm.seed}: "
-            f"{scores['accuracy']:.1%} with {labels} labels, fitted in {seconds:.1f} s"
+            f"{accuracy} with {labels} labels, fitted in {seconds:.1f} s"
         )
         row = {
             "learner": arm.learner_name,

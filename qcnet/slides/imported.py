@@ -5,7 +5,8 @@ from pathlib import Path
 
 from qcnet.core.errors import SlideError
 from qcnet.core.files import digest, fingerprint
-from qcnet.core.once import once
+from qcnet.core.geometry import Box
+from qcnet.core.once import recall
 from qcnet.formats import labelimage
 from qcnet.slides.candidate import Imported
 from qcnet.slides.masks import MaskCandidate, placement
@@ -28,11 +29,23 @@ def open_import(path: Path, slide: Slide, cache: Path) -> Imported:
     if path.is_dir() or path.suffix.lower() not in labelimage.SUFFIXES:
         source = source_for(path, slide)
         key = digest(_VERSION, path.resolve(), fingerprint(path), source.slide, slide.mpp)
-        index = once(cache / f"{key}.sqlite", partial(import_nuclei, source, min(slide.mpp)))
-        return PolygonCandidate(PolygonIndex(index))
+        write = partial(import_nuclei, source, min(slide.mpp))
+        return PolygonCandidate(recall(cache / f"{key}.sqlite", write, _whole_index))
     image = labelimage.LabelImage(path)
     frame, scale = placement(image, slide)
     if not image.random_access:
         key = digest(_VERSION, path.resolve(), fingerprint(path))
-        image = labelimage.LabelImage(once(cache / f"{key}.tif", image.write_tiled))
+        image = recall(cache / f"{key}.tif", image.write_tiled, _whole_copy)
     return MaskCandidate(image, frame, scale)
+
+
+def _whole_index(path: Path) -> PolygonIndex:
+    index = PolygonIndex(path)
+    len(index)  # SQLite notices a short file on its first query
+    return index
+
+
+def _whole_copy(path: Path) -> labelimage.LabelImage:
+    image = labelimage.LabelImage(path)
+    image.read(Box(image.size[0] - 1, image.size[1] - 1, 1, 1))  # the last tile ends the file
+    return image

@@ -335,3 +335,18 @@ def test_real_qupath_cells_give_their_nuclei(real_data, slide, tmp_path, name):
     cells = found["features"] if isinstance(found, dict) else found
     expected = [list(shapely.geometry.shape(cell["nucleusGeometry"]).bounds) for cell in cells]
     assert bounds(open_import(path, slide, tmp_path)) == sorted(expected)
+
+
+@pytest.mark.parametrize("name", ["nuclei.png", "nuclei.geojson"])
+def test_a_cache_file_cut_short_is_made_again(tmp_path, name):
+    tifffile.imwrite(tmp_path / "slide.tif", shape=(4200, 4200, 3), dtype="u1", tile=(256, 256))
+    slide, corner = Slide(tmp_path / "slide.tif", 0.25), Box(4100, 4100, 100, 100)
+    mask = np.zeros((4200, 4200), np.uint8)
+    mask[4150:4160, 4150:4160] = 255
+    Image.fromarray(mask).save(tmp_path / "nuclei.png")
+    with write_features(tmp_path / "nuclei.geojson", slide.bounds) as writer:
+        writer.nuclei(np.array([shapely.box(4150, 4150, 4160, 4160)]), "nucleus", (0, 0, 0))
+    for _ in range(2):
+        assert open_import(tmp_path / name, slide, tmp_path / "cache").mask(corner).sum() == 100
+        (kept,) = (path for path in (tmp_path / "cache").iterdir() if path.suffix != ".lock")
+        kept.write_bytes(kept.read_bytes()[: kept.stat().st_size * 3 // 4])
