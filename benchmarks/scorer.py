@@ -15,10 +15,9 @@ import numpy as np
 from scipy.stats import spearmanr
 
 from benchmarks.timing import machine
-from qcnet.active.oracles import TIE_MARGIN
 from qcnet.core.files import shipped
 from qcnet.core.progress import track
-from qcnet.core.records import PATCH_SIDE, Patches
+from qcnet.core.records import PATCH_SIDE, TIE_MARGIN, Patches
 from qcnet.imaging.faults import FAULTS, instances
 from qcnet.imaging.overlap import dice
 from qcnet.imaging.resize import resize_mask

@@ -9,15 +9,13 @@ from numpy.typing import NDArray
 
 from qcnet.core.errors import require
 from qcnet.core.geometry import Box
-from qcnet.core.records import TIE, Status
+from qcnet.core.records import TIE, TIE_MARGIN, Status
 from qcnet.imaging.overlap import dice
 from qcnet.study.cache import Extractor, Values
 from qcnet.study.class_truth import class_truth
 from qcnet.study.given import UNLABELLED, Codes, current_labels, given_labels
 from qcnet.study.slide import OpenSources, Sources
 from qcnet.study.study import Study
-
-TIE_MARGIN = 0.02
 
 
 @dataclass(frozen=True)

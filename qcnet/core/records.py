@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 from pathlib import Path
@@ -17,6 +17,9 @@ NONE = "none"
 ARTEFACT = "artefact"
 VERDICTS = (TIE, NONE, ARTEFACT)
 """The labels that name no candidate."""
+
+TIE_MARGIN = 0.02
+"""By default, an oracle calls candidates tied if their true Dice differs by less."""
 
 MAX_CLASSES = 64
 """Candidates, or kinds of tissue, in one study."""
@@ -66,6 +69,13 @@ class SlideEntry:
     @property
     def id(self) -> str:
         return self.path.stem
+
+    def lacks(self, candidates: Iterable[str]) -> str | None:
+        """Why the slide cannot be used, if it has no file for one of these candidates."""
+        for name in candidates:
+            if name not in self.candidates:
+                return f"{self.path} has no file for candidate '{name}'. Add it to the manifest."
+        return None
 
 
 @dataclass(frozen=True)

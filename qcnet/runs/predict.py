@@ -83,12 +83,8 @@ class _Prediction:
         pending = self._pending(entries)
         with bar("Slides", len(pending)) as self._advance:
             for entry in () if self._settings.classes else pending:
-                if absent := [name for name in self._match.classes if name not in entry.candidates]:
-                    self._fail(
-                        entry,
-                        f"{entry.path} has no file for candidate '{absent[0]}'. "
-                        "Add it to the manifest.",
-                    )
+                if problem := entry.lacks(self._match.classes):
+                    self._fail(entry, problem)
             for start in range(0, len(pending), _GROUP_SLIDES):
                 isolating(self._predict, pending[start : start + _GROUP_SLIDES], self._fail)
         return [self._summaries[entry.id] for entry in entries]

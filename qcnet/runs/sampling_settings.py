@@ -5,6 +5,7 @@ from typing import get_args
 
 from qcnet.active.users import Rules, UserName
 from qcnet.core.errors import require
+from qcnet.core.records import TIE_MARGIN
 from qcnet.learn.learners import Forest
 from qcnet.study.settings import StudySettings
 
@@ -30,7 +31,7 @@ class SamplingSettings(StudySettings):
     rules: Rules = field(default_factory=Rules)
     subsets: int = 50
     images: int | None = None
-    tie_margin: float = 0.02
+    tie_margin: float = TIE_MARGIN
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -5,6 +5,7 @@ from typing import Literal
 
 from qcnet.active.strategies import Informative, Strategy
 from qcnet.core.errors import require
+from qcnet.core.records import TIE_MARGIN
 from qcnet.learn.learners import Learner, Scorer, TileForest
 from qcnet.learn.trainer_settings import TrainerSettings
 from qcnet.study.settings import StudySettings
@@ -73,7 +74,7 @@ class SimulateSettings(LearningSettings):
     strategies: list[Strategy] = field(default_factory=list)
     protocol: Literal["held_out", "paper"] = "held_out"
     oracle: Literal["auto", "truth", "labels"] = "auto"
-    tie_margin: float = 0.02
+    tie_margin: float = TIE_MARGIN
     seeds: int = 3
     folds: int = 3
     initial_labels: int | None = 40

@@ -216,8 +216,8 @@ def named_classes(settings: StudySettings, folder: Path) -> tuple[str, ...]:
 def _tile(
     classes: tuple[str, ...], cache: Path, patch_px: int, entry: SlideEntry
 ) -> TiledSlide | str:
-    if absent := [name for name in classes if name not in entry.candidates]:
-        return f"{entry.path} has no file for candidate '{absent[0]}'. Add it to the manifest."
+    if problem := entry.lacks(classes):
+        return problem
     ordered = replace(entry, candidates={name: entry.candidates[name] for name in classes})
     try:
         return TiledSlide.of(ordered, cache, patch_px)
