@@ -35,6 +35,7 @@ from benchmarks.processes import measured
 from benchmarks.real_slide import MARGIN_PX, PATCH_PX, TILE_PX, write_real_slide
 from benchmarks.timing import machine
 from benchmarks.whole_slide import run
+from qcnet.nn.folding import folded
 from qcnet.nn.hardware import fast_dtype
 
 DTYPE = fast_dtype(torch.device("cpu"))
@@ -49,7 +50,7 @@ class Classifier(nn.Module):
         trunk = qcnet.load().network.trunk
         trunk[0].weight = nn.Parameter(trunk[0].weight[:, :3].clone())
         self.dtype = DTYPE if tuned else torch.float32
-        self.trunk = trunk.folded(DTYPE) if tuned else trunk
+        self.trunk = folded(trunk, DTYPE) if tuned else trunk
         self.head = nn.Linear(trunk.channels, 2)
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:

@@ -1,6 +1,6 @@
 """`python -m qcnet` is the `qcnet` command."""
 
-from qcnet.cli.main import main
+from qcnet.cli.main import program
 
 if __name__ == "__main__":  # not in the processes that DDP spawns
-    raise SystemExit(main())
+    raise SystemExit(program())

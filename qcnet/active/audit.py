@@ -7,8 +7,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy import special
 
 from qcnet.core.errors import QcnetError
 from qcnet.core.files import write_text
@@ -140,21 +140,21 @@ def accuracy_interval(
     share, count = hits.mean(), float(len(hits))
     if 0 < share < 1:
         count = min(
-            count, share * (1 - share) * (special.ndtri(0.975) / _margin(hits, slides)) ** 2
+            count, share * (1 - share) * (scipy.special.ndtri(0.975) / _margin(hits, slides)) ** 2
         )
     right, wrong = share * count, (1 - share) * count
     return (
-        float(special.betaincinv(right, wrong + 1, 0.025)) if right else 0.0,
-        float(special.betaincinv(right + 1, wrong, 0.975)) if wrong else 1.0,
+        float(scipy.special.betaincinv(right, wrong + 1, 0.025)) if right else 0.0,
+        float(scipy.special.betaincinv(right + 1, wrong, 0.975)) if wrong else 1.0,
     )
 
 
 def _margin(values: NDArray[np.floating], slides: NDArray[np.integer], floor: float = 0) -> float:
     """Half the 95% interval of a mean: over slides, and never narrower than over patches."""
     residuals = (values - values.mean()) / len(values)
-    margin = special.ndtri(0.975) * np.sqrt(residuals @ residuals + floor)
+    margin = scipy.special.ndtri(0.975) * np.sqrt(residuals @ residuals + floor)
     totals = np.bincount(np.unique(slides, return_inverse=True)[1], residuals)
     if (groups := len(totals)) > 1:
         error = np.sqrt(totals @ totals * groups / (groups - 1))
-        margin = max(margin, special.stdtrit(groups - 1, 0.975) * error)
+        margin = max(margin, scipy.special.stdtrit(groups - 1, 0.975) * error)
     return float(margin)

@@ -5,6 +5,7 @@ after a bad call, config or input, and 3 after an error that qcnet did not fores
 """
 
 import argparse
+import gc
 import pkgutil
 import signal
 import sys
@@ -17,6 +18,18 @@ from pathlib import Path
 from qcnet.cli.commands import COMMANDS
 from qcnet.core.errors import NoSlidesError, QcnetError, SlideError
 from qcnet.core.files import write_text
+
+
+def program() -> int:
+    """`main` as a process of its own, spared most of the cycle collector's passes.
+
+    Those go over every object that torch has made, a second in all at import and at exit.
+    """
+    gc.set_threshold(50_000)
+    try:
+        return main()
+    finally:
+        gc.freeze()
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

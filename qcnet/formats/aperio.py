@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.spatial import KDTree
+import scipy
 
 from qcnet.formats.shapes import MAX_VERTICES, Ring, Role, Shape, Source
 from qcnet.formats.streams import Element, xml_point
@@ -95,7 +95,7 @@ def _joined(strokes: list[Shape]) -> Iterator[Shape]:
     rings = [stroke.polygons[0][0] for stroke in strokes]
     # Stroke n has ends 2n and 2n + 1, so `end ^ 1` is the other end of the same stroke.
     ends = np.array([end for ring in rings for end in (ring[:2], ring[-2:])])
-    distances, nearest = KDTree(ends).query(ends, k=2)
+    distances, nearest = scipy.spatial.KDTree(ends).query(ends, k=2)
     own = np.arange(len(ends))
     partner = np.where(nearest[:, 0] == own, nearest[:, 1], nearest[:, 0])
     gaps = np.repeat([_gap(ring) for ring in rings], 2)

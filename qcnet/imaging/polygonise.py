@@ -4,9 +4,9 @@ from typing import Any
 
 import cv2
 import numpy as np
+import scipy
 import shapely
 from numpy.typing import NDArray
-from scipy.ndimage import find_objects
 
 
 def polygonise(labels: NDArray[np.integer[Any]]) -> NDArray[np.object_]:
@@ -14,7 +14,7 @@ def polygonise(labels: NDArray[np.integer[Any]]) -> NDArray[np.object_]:
     rings: list[NDArray[Any]] = []
     owners: list[int] = []
     corners: list[tuple[int, int]] = []
-    for number, place in enumerate(find_objects(labels), 1):
+    for number, place in enumerate(scipy.ndimage.find_objects(labels), 1):
         if place is None:
             continue
         # OpenCV traces the centres of border pixels. At twice the size each of those lies

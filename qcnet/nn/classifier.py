@@ -136,7 +136,13 @@ class FrozenQCNet(nn.Module):
         if not len(patches):
             return torch.empty(0, 25, self.channels, device=self.device)
         with torch.autocast(self.device.type, enabled=False):
-            return in_batches(lambda each: self.crops(_unit_range(each)), patches, self.device, 64)
+            return in_batches(
+                lambda each: self.crops(_unit_range(each)),
+                patches,
+                self.device,
+                on_cpu=1,
+                on_gpu=64,
+            )
 
     @torch.no_grad()
     def judge(self, features: Tensor) -> Tensor:

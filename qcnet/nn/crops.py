@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from qcnet.core.records import PATCH_SIDE
+from qcnet.nn.folding import FoldedConv, Halving, folded
 from qcnet.nn.network import CROP_SIDE, Trunk
 
 CROP_OFFSETS = (0, 40, 80, 116, 156)
@@ -98,14 +99,14 @@ class SharedCrops(nn.Module):
         crops = [list(range(offset, offset + CROP_SIDE)) for offset in CROP_OFFSETS]
         length = PATCH_SIDE
         layers: list[nn.Module] = []
-        for layer in trunk.folded(dtype):
+        for layer in folded(trunk, dtype):
             layout = None
-            if isinstance(layer, nn.AvgPool2d):
+            if isinstance(layer, Halving):
                 layout = _lay_out(crops, kernel=2, stride=2, padding=0, apart=True)
-            elif isinstance(layer, nn.Conv2d) and (kernel := layer.kernel_size[0]) > 1:
-                apart = layer.out_channels >= _CHANNELS_WORTH_COPYING
-                layout = _lay_out(crops, kernel, stride=1, padding=kernel // 2, apart=apart)
-                layer.padding, layer.stride = (0, 0), (layout.stride, layout.stride)
+            elif isinstance(layer, FoldedConv) and layer.kernel > 1:
+                apart = len(layer.weight) >= _CHANNELS_WORTH_COPYING
+                layout = _lay_out(crops, layer.kernel, layer.stride, layer.padding, apart)
+                layer.padding, layer.stride = 0, layout.stride
             if layout:
                 layers.append(_Gather(layout.line, length))
                 crops, length = layout.crops, layout.length

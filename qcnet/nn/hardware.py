@@ -5,6 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from qcnet.core.memory import reuse_freed_memory
+
 
 def best_device() -> torch.device:
     """A GPU if there is one, else the CPU."""
@@ -23,17 +25,22 @@ def fast_dtype(device: torch.device) -> torch.dtype:
 
 
 def in_batches(
-    function: Callable[[Tensor], Tensor], inputs: Tensor, device: torch.device, most: int
+    function: Callable[[Tensor], Tensor],
+    inputs: Tensor,
+    device: torch.device,
+    on_cpu: int,
+    on_gpu: int,
 ) -> Tensor:
     """Apply a function to non-empty inputs on a device, in the batches that suit it.
 
-    A CPU is fastest on one at a time, whose maps then stay in its cache. A GPU takes up to `most`,
-    halved until they fit its memory, and is sent the next while it works on the last.
+    A CPU is fastest on as few as keep their maps in its cache. A GPU's batches are halved until
+    they fit its memory, and it is sent the next while it works on the last.
     """
+    reuse_freed_memory()
     if device.type == "cuda" and inputs.device.type == "cpu":
         inputs = inputs.pin_memory()
     results: list[Tensor] = []
-    done, size = 0, 1 if device.type == "cpu" else max(1, most)
+    done, size = 0, max(1, on_cpu if device.type == "cpu" else on_gpu)
     while done < len(inputs):
         try:
             batch = inputs[done : done + size].to(device, non_blocking=device.type == "cuda")

@@ -1,12 +1,7 @@
 """The four-channel network of Wen et al. (2018), Table 1."""
 
-import copy
-import itertools
-
 import torch
 from torch import nn
-from torch.nn import functional
-from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from qcnet.core.errors import require
 
@@ -17,7 +12,6 @@ STRIDE = 4
 MAX_WIDTH = 4
 LEAKY_SLOPE = 0.01  # the paper is silent; this is the value in its authors' related code
 
-_CHANNEL_MULTIPLE = 8
 
 # Channels and kernel side of each convolution; None is a 2×2 average pool.
 _TABLE_1 = (
@@ -53,31 +47,6 @@ class Trunk(nn.Sequential):
         super().__init__(*layers)
         self.channels = channels
         self.to(memory_format=torch.channels_last)
-
-    def folded(self, dtype: torch.dtype) -> nn.Sequential:
-        """A frozen copy for prediction that computes the same function.
-
-        Each batch norm is folded into its convolution, and the channels between convolutions are
-        padded with zeros to the multiples that tensor cores need.
-        """
-        layers: list[nn.Module] = []
-        for layer in copy.deepcopy(self).eval().requires_grad_(False):
-            if isinstance(layer, nn.BatchNorm2d):
-                layers[-1] = fuse_conv_bn_eval(layers[-1], layer)  # type: ignore[type-var]
-            else:
-                layers.append(layer)
-        convolutions = [layer for layer in layers if isinstance(layer, nn.Conv2d)]
-        for first, second in itertools.pairwise(convolutions):
-            _widen(first, second, -first.out_channels % _CHANNEL_MULTIPLE)
-        return nn.Sequential(*layers).to(dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
-
-
-def _widen(first: nn.Conv2d, second: nn.Conv2d, extra: int) -> None:
-    """Add channels that the first convolution leaves at zero and the second ignores."""
-    assert first.bias is not None
-    for weights, axis in ((first.weight, 0), (first.bias, 0), (second.weight, 1)):
-        weights.data = functional.pad(weights, (0, 0) * (weights.ndim - 1 - axis) + (0, extra))
-    first.out_channels = second.in_channels = first.out_channels + extra
 
 
 def dense_head(channels: int, outputs: int) -> nn.Sequential:

@@ -6,6 +6,7 @@ an input, a convincing outline counts as evidence where the image alone leaves d
 """
 
 from collections.abc import Iterable
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -17,6 +18,7 @@ from qcnet.core.errors import require
 from qcnet.core.geometry import REFERENCE_MPP
 from qcnet.core.records import Patches
 from qcnet.imaging.resize import resize
+from qcnet.nn.folding import folded
 from qcnet.nn.hardware import fast_dtype, in_batches
 from qcnet.nn.measures import MEASURES, belief, expected_dice, measures
 from qcnet.nn.network import STRIDE, Trunk
@@ -29,9 +31,9 @@ LARGEST_PATCH_PX = 1024
 
 _COMPONENTS = 12
 _OUTLIER = 6.0  # standard deviations
-_GPU_BATCH_PIXELS = 2**22
+_BATCH_PIXELS = 3 << 16, 1 << 22  # on a CPU and on a GPU
 _CONTRAST_CELL_PX = 16
-_CONTRAST_FLOOR = 10 / 255  # keeps the grain of bare glass faint
+_CONTRAST_FLOOR = 10  # grey levels, which keeps the grain of bare glass faint
 
 
 class ScorerNetwork(nn.Module):
@@ -61,7 +63,9 @@ class ScorerNetwork(nn.Module):
 
     def nucleus_logits(self, views: Tensor) -> Tensor:
         """The (N, H, W) log odds that each pixel is nucleus."""
-        return self._logits(self.trunk(_normalised(views)))
+        return self._logits(
+            self.trunk(_normalised(views).contiguous(memory_format=torch.channels_last))
+        )
 
     def embed(self, patches: Patches, patch_px: int) -> NDArray[np.float32]:
         """Describe each candidate on each patch, on the tuned path. Threads may share a scorer.
@@ -91,8 +95,8 @@ class ScorerNetwork(nn.Module):
 
     def _logits(self, maps: Tensor) -> Tensor:
         """Each position of the trunk's output speaks for the 4×4 pixels under it."""
-        cells = self.pixels(maps.movedim(1, -1).float()).movedim(-1, 1)
-        return functional.pixel_shuffle(cells.float(), STRIDE)[:, 0]
+        cells = self.pixels(maps.movedim(1, -1).float()).float()
+        return cells.unflatten(3, (STRIDE, STRIDE)).transpose(2, 3).flatten(3).flatten(1, 2)
 
     @torch.no_grad()
     def _describe(self, views: Tensor) -> Tensor:
@@ -101,23 +105,23 @@ class ScorerNetwork(nn.Module):
         if not len(views):
             return self.centre.new_empty(0, 1 + len(self.centre))
         dtype = fast_dtype(device)
-        trunk = self.trunk.folded(dtype)
+        trunk = folded(self.trunk, dtype)
 
         def describe(batch: Tensor) -> Tensor:
             image, mask = _normalised(batch), batch[:, 3] / 255
-            maps = trunk(image.to(dtype)).float()
+            maps = trunk(image.contiguous(memory_format=torch.channels_last).to(dtype)).float()
             logits = self._logits(maps)
             nuclei = belief(logits)
             parts = [
                 expected_dice(nuclei, mask)[:, None],
                 measures(image[:, :3], mask, logits),
-                _pooled(maps, mask),
-                _pooled(maps, nuclei * (1 - mask)),
+                _pooled(maps, torch.stack([mask, nuclei * (1 - mask)], dim=1)),
             ]
             return torch.cat(parts, dim=1)
 
+        on_cpu, on_gpu = (pixels // views.shape[-1] ** 2 for pixels in _BATCH_PIXELS)
         with torch.autocast(device.type, enabled=False):
-            return in_batches(describe, views, device, _GPU_BATCH_PIXELS // views.shape[-1] ** 2)
+            return in_batches(describe, views, device, on_cpu, on_gpu)
 
 
 def working_side(patch_px: int) -> int:
@@ -133,30 +137,45 @@ def working_side(patch_px: int) -> int:
 def working_views(patches: Patches, patch_px: int) -> Tensor:
     """Each patch with each candidate at the working resolution: (N, K, 4, side, side) bytes."""
     side = working_side(patch_px)
-    views = np.empty((*patches.masks.shape[:2], side, side, 4), np.uint8)
+    views = np.empty((*patches.masks.shape[:2], 4, side, side), np.uint8)
     for of_patch, rgb, masks in zip(views, patches.rgb, patches.masks, strict=True):
-        of_patch[..., :3] = resize(rgb, (side, side))
+        of_patch[:, :3] = np.moveaxis(resize(rgb, (side, side)), -1, 0)
         for view, mask in zip(of_patch, masks, strict=True):
-            view[..., 3] = resize(mask * np.uint8(255), (side, side))
-    return torch.from_numpy(views).movedim(-1, 2)
+            view[3] = resize(mask * np.uint8(255), (side, side))
+    return torch.from_numpy(views)
 
 
 def _normalised(views: Tensor) -> Tensor:
     """Colours relative to the mean and contrast of the 40 µm around them; the mask as ±1."""
-    scaled = views.contiguous() / 255
-    colour = scaled[:, :3] - _local_mean(scaled[:, :3])
-    contrast = _local_mean(colour.square().mean(1, keepdim=True)).sqrt() + _CONTRAST_FLOOR
-    joined = torch.cat([colour / contrast, 2 * scaled[:, 3:] - 1], dim=1)
-    return joined.contiguous(memory_format=torch.channels_last)
+    image = views.to(torch.float32, memory_format=torch.contiguous_format, copy=True)
+    colour, mask = image[:, :3], image[:, 3]
+    with torch.autocast(views.device.type, enabled=False):
+        colour -= _local_mean(colour)
+        contrast = _local_mean(colour.square().sum(1, keepdim=True) / 3).sqrt_()
+    colour /= contrast.add_(_CONTRAST_FLOOR)
+    mask.mul_(2 / 255).sub_(1)
+    return image
 
 
 def _local_mean(maps: Tensor) -> Tensor:
-    cells = functional.avg_pool2d(maps, _CONTRAST_CELL_PX, ceil_mode=True)
-    around = functional.avg_pool2d(cells, 5, stride=1, padding=2, count_include_pad=False)
-    return functional.interpolate(around, maps.shape[2:], mode="bilinear")
+    (gather_rows, spread_rows), (gather_columns, spread_columns) = (
+        _smoothing(length, maps.device) for length in maps.shape[2:]
+    )
+    return spread_rows.T @ (gather_rows.T @ (maps @ gather_columns)) @ spread_columns
+
+
+@lru_cache
+def _smoothing(length: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """Along one axis, the matrices from pixels to the means of five cells, and back."""
+    cells = functional.avg_pool1d(torch.eye(length), _CONTRAST_CELL_PX, ceil_mode=True)
+    gather = functional.avg_pool1d(cells, 5, stride=1, padding=2, count_include_pad=False)
+    spread = functional.interpolate(torch.eye(cells.shape[1])[None], length, mode="linear")[0]
+    return gather.to(device), spread.to(device)
 
 
 def _pooled(maps: Tensor, weights: Tensor) -> Tensor:
-    """The mean of (N, C, H/4, W/4) features under (N, H, W) weights."""
-    cells = functional.avg_pool2d(weights[:, None], STRIDE).flatten(1)
-    return (maps.flatten(2) @ cells[..., None])[..., 0] / (cells.sum(1, keepdim=True) + 1)
+    """The means of (N, C, H/4, W/4) features under each of (N, M, H, W) weights: (N, M × C)."""
+    rows = weights.unflatten(2, (-1, STRIDE)).sum(3)
+    cells = (rows.view(-1, STRIDE) @ rows.new_full((STRIDE,), STRIDE**-2)).view(*rows.shape[:2], -1)
+    sums = cells @ maps.movedim(1, -1).flatten(1, 2)
+    return (sums / (cells.sum(2, keepdim=True) + 1)).flatten(1)

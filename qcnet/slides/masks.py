@@ -7,10 +7,10 @@ from contextlib import suppress
 from itertools import islice
 
 import numpy as np
+import scipy
 import shapely
+import skimage
 from numpy.typing import NDArray
-from scipy.ndimage import find_objects
-from skimage.measure import label
 
 from qcnet.core.errors import SlideError, UnreadableRegionError
 from qcnet.core.geometry import Box, Size
@@ -126,11 +126,11 @@ def _blobs(values: Labels) -> Labels:
     they do not, since the lines that part touching nuclei are often only that thick.
     """
     binary = np.isin(values, _BINARY_VALUES)
-    plain = label(values * binary, connectivity=1)
+    plain = skimage.measure.label(values * binary, connectivity=1)
     numbered = values * ~binary
     if not numbered.any():
         return plain
-    instances, count = label(numbered, connectivity=2, return_num=True)
+    instances, count = skimage.measure.label(numbered, connectivity=2, return_num=True)
     return np.where(binary, plain + count, instances)
 
 
@@ -144,10 +144,12 @@ def _reaching(blobs: Labels, inside: tuple[slice, slice]) -> Labels:
 
 def _cut_sheets(blobs: Labels, window: Box) -> Labels:
     """Cut what is too large to be a nucleus, in the same places whatever the window."""
-    spans = [max(axis.stop - axis.start for axis in place) for place in find_objects(blobs)]
+    spans = [
+        max(axis.stop - axis.start for axis in place) for place in scipy.ndimage.find_objects(blobs)
+    ]
     sheets = np.array([0, *spans]) > MAX_NUCLEUS_PX
     if not sheets.any():
         return blobs
     rows, columns = np.ogrid[window.y : window.bottom, window.x : window.right]
     cell = (rows // MAX_NUCLEUS_PX % 2 * 2 + columns // MAX_NUCLEUS_PX % 2).astype(np.int8)
-    return label(blobs * 4 + cell * sheets[blobs], connectivity=2)
+    return skimage.measure.label(blobs * 4 + cell * sheets[blobs], connectivity=2)

@@ -10,6 +10,8 @@ from contextlib import suppress
 from ipaddress import ip_address
 from pathlib import Path
 
+import scipy.ndimage
+import scipy.spatial  # noqa: F401 (threads that load one package at once may get it half made)
 import uvicorn
 
 from qcnet.core.errors import QcnetError, require

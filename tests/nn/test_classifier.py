@@ -9,7 +9,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import qcnet
 from qcnet import QCNet, QcnetError
-from qcnet.nn import crops
+from qcnet.nn import crops, folding
 from qcnet.nn.hardware import in_batches
 
 needs_gpu = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
@@ -142,5 +142,20 @@ def test_batches_are_halved_until_they_fit():
         sizes.append(len(batch))
         return batch
 
-    assert in_batches(cramped, torch.zeros(11), torch.device("meta"), most=16).shape == (11,)
+    assert in_batches(cramped, torch.zeros(11), torch.device("meta"), 1, on_gpu=16).shape == (11,)
     assert sizes == [4, 4, 3]
+
+
+@pytest.mark.parametrize("onednn", {False, folding._HAS_ONEDNN})
+@pytest.mark.parametrize("multiple", [2, 8])
+def test_folding_keeps_the_function_on_every_path(monkeypatch, onednn, multiple):
+    monkeypatch.setattr(folding, "_HAS_ONEDNN", onednn)
+    monkeypatch.setitem(folding._CHANNEL_MULTIPLE, "cpu", multiple)
+    trunk, images = QCNet(0.11).trunk, torch.rand(3, 4, 20, 28)
+    with torch.no_grad():
+        for _ in range(30):  # gives batch norm its statistics
+            trunk(images)
+        expected = trunk.eval()(images)
+    torch.testing.assert_close(
+        folding.folded(trunk, torch.float32)(images), expected, atol=1e-4, rtol=1e-3
+    )
