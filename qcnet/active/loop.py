@@ -15,8 +15,8 @@ from qcnet.core.errors import EmptyPoolError, QcnetError, require
 from qcnet.core.progress import bar
 from qcnet.core.records import PatchId
 from qcnet.learn.checkpoints import load, round_of
-from qcnet.learn.datamodule import ActiveLearningDataModule
 from qcnet.learn.model import Model
+from qcnet.learn.rounds import Rounds
 from qcnet.study.cache import Rows
 
 
@@ -37,7 +37,7 @@ class Loop:
         fit_seconds: How long the last `train` took.
     """
 
-    def __init__(self, data: ActiveLearningDataModule, strategy: Strategy, audit_share: float = 0):
+    def __init__(self, data: Rounds, strategy: Strategy, audit_share: float = 0):
         self.data, self.study, self.strategy = data, data.study, strategy
         self.audit_share = audit_share
         self.fit_seconds = 0.0

@@ -2,7 +2,6 @@
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.metrics import roc_auc_score, roc_curve
 
 from qcnet.study.given import Codes
 
@@ -18,7 +17,7 @@ def classification_scores(probabilities: NDArray[np.float32], targets: Codes) ->
     """
     if not len(targets):
         return dict.fromkeys(("accuracy", "majority", "auc"), np.nan)
-    areas = [roc_auc_score(*pair) for pair in _against_the_rest(probabilities, targets)]
+    areas = [np.trapezoid(true, false) for false, true in _curves(probabilities, targets)]
     return {
         "accuracy": float(np.mean(probabilities.argmax(axis=1) == targets)),
         "majority": float(np.bincount(targets).max() / len(targets)),
@@ -28,10 +27,7 @@ def classification_scores(probabilities: NDArray[np.float32], targets: Codes) ->
 
 def roc(probabilities: NDArray[np.float32], targets: Codes) -> list[float]:
     """The true-positive rate at each of `ROC_POINTS`; empty if the targets are all one class."""
-    curves = [
-        np.interp(ROC_POINTS, *roc_curve(*pair)[:2])
-        for pair in _against_the_rest(probabilities, targets)
-    ]
+    curves = [np.interp(ROC_POINTS, *curve) for curve in _curves(probabilities, targets)]
     return np.mean(curves, axis=0).tolist() if curves else []
 
 
@@ -46,9 +42,11 @@ def dice_scores(probabilities: NDArray[np.float32], dice: NDArray[np.float32]) -
     }
 
 
-def _against_the_rest(
-    probabilities: NDArray[np.float32], targets: Codes
-) -> list[tuple[NDArray[np.bool_], NDArray[np.float32]]]:
-    present = np.unique(targets)
+def _curves(probabilities: NDArray[np.float32], targets: Codes) -> list[NDArray[np.float64]]:
+    """The false- and true-positive rates of each class against the rest."""
+    if len(present := np.unique(targets)) < 2:
+        return []
+    from sklearn.metrics import roc_curve  # which takes longer than a round of the scorer
+
     positives = present[:1] if probabilities.shape[1] == 2 else present
-    return [(targets == each, probabilities[:, each]) for each in positives if len(present) > 1]
+    return [np.array(roc_curve(targets == each, probabilities[:, each])[:2]) for each in positives]

@@ -1,48 +1,72 @@
-"""What goes to TensorBoard."""
+"""Writing for TensorBoard."""
 
-from collections.abc import Sequence
+import io
+import math
+import time
+import uuid
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import pytorch_lightning as pl
 from numpy.typing import NDArray
-from pytorch_lightning.loggers import TensorBoardLogger
-
-from qcnet.imaging.overlay import outlined
+from PIL import Image
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.plugins.hparams.summary_v2 import hparams_pb
+from tensorboard.summary.writer.record_writer import RecordWriter
 
 MAX_PICTURES = 16
 _COLUMNS = 4
 _GAP = 4
 
 
-class Board(TensorBoardLogger):
-    """One TensorBoard run, in exactly the folder given."""
+class Board:
+    """One TensorBoard run, in exactly the folder given.
+
+    Each call writes before it returns. torch's writer leaves that to a thread, which takes a full
+    disk for a crash of its own, and it would make a forest import torch.
+    """
 
     def __init__(self, folder: Path):
-        super().__init__(folder, name="", version="", default_hp_metric=False)
+        self._path = folder / f"events.out.tfevents.{time.time():.6f}.{uuid.uuid4().hex[:8]}"
+
+    def scalars(self, group: str, values: Mapping[str, float], step: int) -> None:
+        """Plot those values that are finite."""
+        finite = ((name, value) for name, value in values.items() if math.isfinite(value))
+        self._write((Summary.Value(tag=f"{group}/{n}", simple_value=v) for n, v in finite), step)
 
     def pictures(self, tag: str, pictures: Sequence[NDArray[np.uint8]], step: int) -> None:
         """Show RGB images of one size as a contact sheet."""
         height, width = (side + _GAP for side in pictures[0].shape[:2])
         rows, columns = -(-len(pictures) // _COLUMNS), min(len(pictures), _COLUMNS)
-        sheet = np.full((rows * height, columns * width, 3), 255, np.uint8)
+        sheet = Image.new("RGB", (columns * width, rows * height), "white")
         for index, picture in enumerate(pictures):
-            top, left = index // _COLUMNS * height, index % _COLUMNS * width
-            sheet[top : top + height - _GAP, left : left + width - _GAP] = picture
-        self.experiment.add_image(tag, sheet, step, dataformats="HWC")
+            row, column = divmod(index, _COLUMNS)
+            sheet.paste(Image.fromarray(picture), (column * width, row * height))
+        # Colour at full resolution, or outlines one pixel wide would fade.
+        sheet.save(file := io.BytesIO(), "JPEG", quality=90, subsampling=0)
+        image = Summary.Image(
+            height=sheet.height, width=sheet.width, encoded_image_string=file.getvalue()
+        )
+        self._write([Summary.Value(tag=tag, image=image)], step)
+
+    def settings(self, settings: Mapping[str, object]) -> None:
+        """Give the run its row in the table of hyper-parameters."""
+        self._write(hparams_pb(dict(_flattened(settings))).value, 0)
+
+    def _write(self, values: Iterable[Summary.Value], step: int) -> None:
+        event = Event(wall_time=time.time(), step=step, summary=Summary(value=values))
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        with self._path.open("ab") as file:
+            records = RecordWriter(file)
+            if not file.tell():  # without a version, a step that goes back would erase the rest
+                records.write(Event(file_version="brain.Event:2").SerializeToString())
+            records.write(event.SerializeToString())
 
 
-class ShowCrops(pl.Callback):
-    """Shows the first batch of a round as the network gets it, with its mask outlined."""
-
-    def __init__(self, step: int):
-        self.step = step
-
-    def on_train_batch_start(
-        self, trainer: pl.Trainer, module: pl.LightningModule, batch: Any, index: int
-    ) -> None:
-        if index == trainer.global_step == 0 and isinstance(trainer.logger, Board):
-            crops = batch[0][:MAX_PICTURES].permute(0, 2, 3, 1).cpu().numpy()
-            pictures = [outlined(crop[..., :3], [crop[..., 3] > 0]) for crop in crops]
-            trainer.logger.pictures("augmented_crops", pictures, self.step)
+def _flattened(settings: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, object]]:
+    for name, value in settings.items():
+        if isinstance(value, Mapping):
+            yield from _flattened(value, f"{prefix}{name}/")
+        else:
+            yield prefix + name, value if isinstance(value, int | float) else str(value)

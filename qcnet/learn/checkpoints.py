@@ -52,13 +52,14 @@ def load(path: str | Path | None = None) -> Model:
         from qcnet.learn.classical import ClassicalModel
 
         return ClassicalModel.load(path)
-    from qcnet.nn.checkpoint import read_checkpoint
+    from qcnet.nn.checkpoint import Checkpoint
 
-    if read_checkpoint(path)[1].kind == "scorer":
+    checkpoint = Checkpoint.read(path)
+    if checkpoint.card.kind == "scorer":
         from qcnet.learn.scorer import ScorerModel
 
-        return ScorerModel.load(path)
+        return ScorerModel.of(checkpoint)
     from qcnet.learn.cnn import CNNModel
     from qcnet.nn.classifier import QCNet
 
-    return CNNModel(QCNet.load_from_checkpoint(path))
+    return CNNModel(QCNet.of(checkpoint))

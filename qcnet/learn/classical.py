@@ -27,7 +27,7 @@ from qcnet.study.slide import Sources
 from qcnet.study.tiles import TileFeatures
 
 if TYPE_CHECKING:
-    from qcnet.learn.datamodule import ActiveLearningDataModule
+    from qcnet.learn.rounds import Rounds
 
 L = TypeVar("L", bound=Learner)
 
@@ -122,7 +122,7 @@ class Examples:
 
 def fit_on_features(
     learner: L,
-    data: ActiveLearningDataModule,
+    data: Rounds,
     fit: Callable[[L, Examples], Any],
     feature_mpp: tuple[float, ...] = (),
 ) -> ClassicalModel:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
-from itertools import chain, islice, repeat
+from itertools import count, islice
 from operator import attrgetter
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pytorch_lightning as pl
@@ -20,11 +21,11 @@ from qcnet.core.files import digest
 from qcnet.core.progress import say
 from qcnet.core.records import Patches
 from qcnet.learn import trainer
-from qcnet.learn.board import ShowCrops
+from qcnet.learn.datamodule import ActiveLearningDataModule
 from qcnet.learn.model import Model
 from qcnet.learn.network_encoder import NetworkEncoder
-from qcnet.learn.pixels import Pixels, as_tensor
-from qcnet.nn.checkpoint import read_checkpoint
+from qcnet.learn.pixels import Batch, Pixels, as_tensor
+from qcnet.nn.checkpoint import Checkpoint
 from qcnet.nn.classifier import FrozenQCNet, QCNet, per_class
 from qcnet.nn.hardware import best_device
 from qcnet.nn.network import Trunk
@@ -32,8 +33,8 @@ from qcnet.study.cache import Values
 from qcnet.study.slide import Sources
 
 if TYPE_CHECKING:
-    from qcnet.learn.datamodule import ActiveLearningDataModule
     from qcnet.learn.learners import CNN
+    from qcnet.learn.rounds import Rounds
 
 _SETTLING_BATCHES = 20
 _HEAD_STEPS = 300
@@ -52,8 +53,11 @@ class CropFeatures(NetworkEncoder[Trunk]):
         return self.weights_key, self._pixels.key(sources)
 
     def __call__(self, patches: Patches) -> Values:
-        network = self._whole.to(best_device()).frozen()
-        return network.features(as_tensor(self._pixels(patches))).cpu().numpy()
+        return self._network.features(as_tensor(self._pixels(patches))).cpu().numpy()
+
+    @cached_property
+    def _network(self) -> FrozenQCNet:
+        return self._whole.to(best_device()).frozen()
 
 
 class CNNModel(Model):
@@ -85,8 +89,9 @@ class CNNModel(Model):
         return self.module.to("cpu" if self.accelerator == "cpu" else best_device()).frozen()
 
 
-def fit_cnn(learner: CNN, data: ActiveLearningDataModule) -> CNNModel:
+def fit_cnn(learner: CNN, data: Rounds) -> CNNModel:
     """Train for one round, from the previous round's weights if they suit."""
+    assert isinstance(data, ActiveLearningDataModule), "The CNN needs its loaders."
     labelled = data.training_set()
     card = replace(
         data.card(len(labelled.rows)), mask=Pixels(data.study.classes, learner.mask).mask
@@ -107,7 +112,7 @@ def fit_cnn(learner: CNN, data: ActiveLearningDataModule) -> CNNModel:
         settings,
         data.resume_file(key),
         data.board,
-        [ShowCrops(data.round), _SettleBatchNorm()],
+        [trainer.ShowCrops(data.board, data.round), _SettleBatchNorm()],
         first_epoch=data.round * settings.max_epochs,
         # Made here, so that no rank of a DDP run reads the labels or fills a cache.
         train_dataloaders=data.train_dataloader(),
@@ -126,11 +131,17 @@ class _SettleBatchNorm(pl.Callback):
     """
 
     def on_train_end(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
-        loader = trainer.train_dataloader
-        assert loader is not None
-        batches = islice(chain.from_iterable(repeat(loader)), _SETTLING_BATCHES)
+        batches = islice(
+            _further(trainer.train_dataloader, trainer.current_epoch), _SETTLING_BATCHES
+        )
         with trainer.precision_plugin.forward_context():
             torch.optim.swa_utils.update_bn(batches, module, module.device)
+
+
+def _further(loader: Any, first_epoch: int) -> Iterator[Batch]:
+    for epoch in count(first_epoch):
+        loader.sampler.set_epoch(epoch)
+        yield from loader
 
 
 def _refit_head(model: CNNModel, data: ActiveLearningDataModule) -> CNNModel:
@@ -155,15 +166,15 @@ def _previous_weights(
     essentials = attrgetter("classes", "patch_px", "mask")
     for path in reversed(data.checkpoints):
         if path.suffix == CNNModel.suffix:
-            checkpoint, last = read_checkpoint(path)
-            if last.kind != QCNet.kind:
+            checkpoint = Checkpoint.read(path)
+            if (last := checkpoint.card).kind != QCNet.kind:
                 continue
             if (
-                checkpoint["hyper_parameters"]["width"] == width
+                checkpoint.entries["hyper_parameters"]["width"] == width
                 and essentials(last) == essentials(card)
                 and card.test_split in (None, last.test_split)
             ):
-                return checkpoint["state_dict"]
+                return checkpoint.entries["state_dict"]
             say(f"The network, its input or the test split differs from {path}'s. Starting afresh.")
             break
     return None

@@ -12,20 +12,35 @@ import pytorch_lightning as pl
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torch.utils.data import DataLoader, TensorDataset
+from torch.utils.data import DataLoader, Dataset
 
 from qcnet.core.files import digest
 from qcnet.core.progress import track
 from qcnet.learn import trainer
 from qcnet.learn.head import SHARPNESS
+from qcnet.nn.epochs import Draws, EvenBatches
 from qcnet.nn.scorer import Scorer
 from qcnet.nn.scorer_network import working_side, working_views
 
 if TYPE_CHECKING:
     from qcnet.learn import learners
-    from qcnet.learn.datamodule import ActiveLearningDataModule
+    from qcnet.learn.rounds import Rounds
 
 _BATCH_PATCHES = 8
+
+
+class _Turned(Dataset[tuple[Tensor, Tensor]]):
+    """Batches of (K, 4, side, side) views and their labels, each turned and mirrored at random."""
+
+    def __init__(self, views: Tensor, targets: Tensor):
+        self.views, self.targets = views, targets
+
+    def __getitem__(self, draws: Draws) -> tuple[Tensor, Tensor]:
+        turned = [
+            self.views[position].rot90(seed % 4, (-2, -1)).flip([-1] if seed & 4 else [])
+            for position, seed in draws.tolist()
+        ]
+        return torch.stack(turned), self.targets[draws[:, 0]]
 
 
 class _Preferring(pl.LightningModule):
@@ -38,11 +53,9 @@ class _Preferring(pl.LightningModule):
     def training_step(self, batch: tuple[Tensor, Tensor], index: int) -> Tensor:
         views, targets = batch
         self.scorer.eval()  # a few patches are too few to move batch norm's statistics
-        views = views.rot90(int(torch.randint(4, ())), (-2, -1))
-        views = views.flip(-1) if torch.rand(()) < 0.5 else views
         estimates = self.scorer(views.flatten(0, 1)).unflatten(0, views.shape[:2])
         loss = functional.cross_entropy(SHARPNESS * estimates.float(), targets)
-        self.log("train_loss", loss, on_step=False, on_epoch=True, logger=False)
+        self.log("train_loss", loss, on_step=False, on_epoch=True, logger=False, sync_dist=True)
         return loss
 
     def configure_optimizers(self) -> Any:
@@ -50,7 +63,7 @@ class _Preferring(pl.LightningModule):
 
 
 def fine_tune(
-    pretrained: Scorer, learner: learners.Scorer, data: ActiveLearningDataModule
+    pretrained: Scorer, learner: learners.Scorer, data: Rounds
 ) -> tuple[Scorer, trainer.History]:
     """A copy of the scorer trained on the labels that name a candidate, if there are any."""
     study, (rows, targets) = data.study, data.labelled()
@@ -69,13 +82,14 @@ def fine_tune(
         )
         for view, row in zip(views, track(rows, "Reading labelled patches"), strict=True):
             view[:] = working_views(study.read(study.patch(row)), study.patch_px)[0].numpy()
-        examples = TensorDataset(torch.from_numpy(views), torch.from_numpy(targets).long())
+        examples = _Turned(torch.from_numpy(views), torch.from_numpy(targets).long())
+        batches = EvenBatches(len(rows), len(rows), _BATCH_PATCHES, data.round_seed)
         history = trainer.fit(
             module,
             settings,
             data.resume_file(key),
             data.board,
             first_epoch=data.round * settings.max_epochs,
-            train_dataloaders=DataLoader(examples, _BATCH_PATCHES, shuffle=True),
+            train_dataloaders=DataLoader(examples, batch_size=None, sampler=batches),
         )
     return module.scorer.eval(), history

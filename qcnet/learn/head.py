@@ -53,6 +53,15 @@ class Head:
         return cls(ranking, np.diag(_ranking_spread(size) ** 2), rejecting)
 
     @classmethod
+    def of(cls, arrays: dict[str, Floats], size: int) -> Head:
+        """The head in a checkpoint's arrays. Raises `ValueError` if they make none of this size."""
+        for name, like in vars(cls.untrained(size)).items():
+            if np.shape(arrays.get(name, ())) != like.shape or not np.isfinite(arrays[name]).all():
+                raise ValueError(f"The head's {name} is not {like.shape} finite numbers.")
+        np.linalg.cholesky(arrays["covariance"])
+        return cls(**arrays)
+
+    @classmethod
     def fit(
         cls, embeddings: Floats, best: Integers, patients: Integers, tie: int, none: int
     ) -> Head:

@@ -8,18 +8,24 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, Literal
 
 from qcnet.core.errors import require
+from qcnet.learn.trainer_settings import TrainerSettings
 
 if TYPE_CHECKING:
-    from qcnet.learn.datamodule import ActiveLearningDataModule
     from qcnet.learn.model import Model
+    from qcnet.learn.rounds import Rehearsal, Rounds
     from qcnet.study.cache import Encoder
     from qcnet.study.study import Study
 
 
 class Learner(ABC):
-    """Fits a model to a round's labels. Its `repr` must show all of its settings."""
+    """Fits a model to a round's labels. Its `repr` must show all of its settings.
+
+    Attributes:
+        uses_gpu: It takes a GPU if there is one, so its simulations then run one at a time.
+    """
 
     name: ClassVar[str]
+    uses_gpu: ClassVar[bool] = True
 
     @property
     def quick(self) -> bool:
@@ -31,12 +37,20 @@ class Learner(ABC):
         """What its models need computed for each patch."""
 
     @abstractmethod
-    def fit(self, data: "ActiveLearningDataModule") -> "Model":
+    def fit(self, data: "Rounds") -> "Model":
         """Fit a model to `data.training_set()`."""
 
     def untrained(self, study: "Study") -> "Model | None":
         """Its model before any label, if it has one."""
         return None
+
+    def rounds(
+        self, study: "Study", trainer: TrainerSettings, rehearsal: "Rehearsal | None" = None
+    ) -> "Rounds":
+        """The `data` that `fit` is given."""
+        from qcnet.learn.rounds import Rounds
+
+        return Rounds(study, self, trainer, rehearsal)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,7 +80,7 @@ class Scorer(Learner):
     def encoder(self, study: "Study") -> "Encoder":
         return self.untrained(study).encoder
 
-    def fit(self, data: "ActiveLearningDataModule") -> "Model":
+    def fit(self, data: "Rounds") -> "Model":
         from qcnet.learn.scorer import fit_scorer
 
         return fit_scorer(self, data)
@@ -128,13 +142,22 @@ class CNN(Learner):
 
         return Pixels(study.classes, self.mask)
 
-    def fit(self, data: "ActiveLearningDataModule") -> "Model":
+    def fit(self, data: "Rounds") -> "Model":
         from qcnet.learn.cnn import fit_cnn
 
         return fit_cnn(self, data)
 
+    def rounds(
+        self, study: "Study", trainer: TrainerSettings, rehearsal: "Rehearsal | None" = None
+    ) -> "Rounds":
+        from qcnet.learn.datamodule import ActiveLearningDataModule
+
+        return ActiveLearningDataModule(study, self, trainer, rehearsal)
+
 
 class _OnFeatures(Learner):
+    uses_gpu: ClassVar[bool] = False
+
     def encoder(self, study: "Study") -> "Encoder":
         from qcnet.learn.classical import Features
 
@@ -164,7 +187,7 @@ class SVM(_OnFeatures):
         )
         require(self.folds >= 2, "The SVM needs at least 2 folds.")
 
-    def fit(self, data: "ActiveLearningDataModule") -> "Model":
+    def fit(self, data: "Rounds") -> "Model":
         from qcnet.learn.classical import fit_on_features
         from qcnet.learn.svm import fit_svm
 
@@ -186,7 +209,7 @@ class Forest(_OnFeatures):
     def __post_init__(self) -> None:
         require(self.trees >= 1, "The forest needs at least one tree.")
 
-    def fit(self, data: "ActiveLearningDataModule") -> "Model":
+    def fit(self, data: "Rounds") -> "Model":
         from qcnet.learn.classical import fit_forest, fit_on_features
 
         return fit_on_features(self, data, fit_forest)
@@ -224,7 +247,7 @@ class TileForest(Forest):
 
         return TileFeatures(study.patch_px, self.spectral_mpp, self.texture_mpp)
 
-    def fit(self, data: "ActiveLearningDataModule") -> "Model":
+    def fit(self, data: "Rounds") -> "Model":
         from qcnet.learn.classical import fit_forest, fit_on_features
 
         return fit_on_features(self, data, fit_forest, (self.spectral_mpp, self.texture_mpp))

@@ -1,16 +1,17 @@
 """The CNN's view of a patch, and the loaders that serve it from the cache."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset, Sampler
+from torch.utils.data import DataLoader, Dataset
 
 from qcnet.core.errors import require
 from qcnet.core.records import PATCH_SIDE, Patches
 from qcnet.nn.augment import Augmentation
+from qcnet.nn.epochs import Draws
 from qcnet.study.cache import Encoder, PatchTable, Rows, Values
 from qcnet.study.slide import Sources
 
@@ -18,8 +19,6 @@ ALL_MASKS = "all"
 _RECORD = np.dtype([("rgb", "u1", (PATCH_SIDE, PATCH_SIDE, 3)), ("mask", "u1", (PATCH_SIDE,) * 2)])
 
 Batch = tuple[Tensor, Tensor]
-Draws = NDArray[np.int64]
-"""(N, 2): a patch's position among the labelled ones, and the seed of its crop."""
 
 
 class Pixels(Encoder):
@@ -89,44 +88,3 @@ class PatchBatches(Dataset[Batch]):
             persistent_workers=workers > 0,
             pin_memory=torch.cuda.is_available(),
         )
-
-
-class EvenBatches(Sampler[Draws]):
-    """Each epoch, `draws` patches from shuffled passes over `count`, in batches of like size.
-
-    A last batch of one would break batch norm, and dropping it could leave nothing to train on.
-    The draws depend on the seed and the epoch alone. Under DDP, each rank takes its part of every
-    batch, so together they see just what one process would.
-    """
-
-    def __init__(self, count: int, draws: int, batch_size: int, seed: int):
-        self.count, self.draws, self.batch_size, self.seed = count, draws, batch_size, seed
-        self._epoch = 0
-
-    def set_epoch(self, epoch: int) -> None:
-        """Lightning calls this. Without it, each pass is the next epoch."""
-        self._epoch = epoch
-
-    def __len__(self) -> int:
-        return max(1, min(-(-self.draws // self.batch_size), self.draws // (2 * _ranks()[1])))
-
-    def __iter__(self) -> Iterator[Draws]:
-        rank, ranks = _ranks()
-        draws, rng = max(self.draws, 2 * ranks), np.random.default_rng([self.seed, self._epoch])
-        self._epoch += 1
-        passes = [rng.permutation(self.count) for _ in range(-(-draws // self.count))]
-        drawn = np.column_stack([np.concatenate(passes)[:draws], rng.integers(2**62, size=draws)])
-        for batch in np.array_split(drawn, len(self)):
-            yield batch[rank::ranks]
-
-
-def in_order(count: int, batch_size: int) -> list[Draws]:
-    """Every patch once."""
-    draws = np.column_stack([np.arange(count), np.zeros(count, np.int64)])
-    return [draws[start : start + batch_size] for start in range(0, count, batch_size)]
-
-
-def _ranks() -> tuple[int, int]:
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
-        return torch.distributed.get_rank(), torch.distributed.get_world_size()
-    return 0, 1

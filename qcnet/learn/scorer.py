@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 
-from qcnet.core.card import Card
+from qcnet.core.card import Card, unreadable
 from qcnet.core.errors import SlideError
 from qcnet.core.files import fingerprint
 from qcnet.core.geometry import DEFAULT_PATCH_PX, REFERENCE_MPP, Box
@@ -21,7 +21,7 @@ from qcnet.learn.checkpoints import shipped_scorer
 from qcnet.learn.head import Head
 from qcnet.learn.model import Model
 from qcnet.learn.network_encoder import NetworkEncoder
-from qcnet.nn.checkpoint import read_checkpoint, restored
+from qcnet.nn.checkpoint import Checkpoint, save_module
 from qcnet.nn.scorer_network import ScorerNetwork, working_side
 from qcnet.study.cache import Values
 from qcnet.study.slide import OpenSources, Sources
@@ -29,7 +29,7 @@ from qcnet.study.study import Study
 
 if TYPE_CHECKING:
     from qcnet.learn import learners
-    from qcnet.learn.datamodule import ActiveLearningDataModule
+    from qcnet.learn.rounds import Rounds
     from qcnet.learn.trainer import History
     from qcnet.nn.scorer import Scorer
 
@@ -85,15 +85,17 @@ class ScorerModel(Model):
         self.encoder = Embeddings(network, card.patch_px or DEFAULT_PATCH_PX)
 
     @classmethod
-    def load(cls, path: Path) -> ScorerModel:
-        """Load a round's checkpoint, or a pretrained one, which has no head yet."""
-        checkpoint, card = read_checkpoint(path, _KIND)
-        network = restored(lambda saved: ScorerNetwork(saved["width"]), checkpoint, path)
-        hyper_parameters = checkpoint["hyper_parameters"]
-        if stored := checkpoint.get("head"):
-            head = Head(**{name: value.numpy() for name, value in stored.items()})
-            return cls(network, hyper_parameters, head, card)
-        return cls(network, hyper_parameters, Head.untrained(network.embedding_size), Card(_KIND))
+    def of(cls, checkpoint: Checkpoint) -> ScorerModel:
+        """From a round's checkpoint, or a pretrained one, which has no head yet."""
+        network = checkpoint.restored(_KIND, lambda saved: ScorerNetwork(saved["width"]))
+        hyper_parameters, size = checkpoint.entries["hyper_parameters"], network.embedding_size
+        if not (stored := checkpoint.entries.get("head")):
+            return cls(network, hyper_parameters, Head.untrained(size), Card(_KIND))
+        try:
+            head = Head.of({name: value.numpy() for name, value in stored.items()}, size)
+        except (AttributeError, TypeError, ValueError) as error:
+            raise unreadable(checkpoint.path) from error
+        return cls(network, hyper_parameters, head, checkpoint.card)
 
     @cached_property
     def module(self) -> Scorer:
@@ -108,7 +110,7 @@ class ScorerModel(Model):
 
     def save(self, path: Path) -> None:
         head = {name: torch.from_numpy(value) for name, value in asdict(self.head).items()}
-        self.module.save(path, qcnet=self.card.stored(), head=head)
+        save_module(path, self.network, self.hyper_parameters, self.card, head=head)
 
     def fitted_to(self, study: Study) -> ScorerModel:
         card = replace(self.card, classes=study.classes, patch_px=study.patch_px)
@@ -155,10 +157,10 @@ def pretrained(learner: learners.Scorer, study: Study) -> ScorerModel:
 
 @lru_cache(maxsize=2)
 def _loaded(path: Path, contents: object) -> ScorerModel:
-    return ScorerModel.load(path)
+    return ScorerModel.of(Checkpoint.read(path))
 
 
-def fit_scorer(learner: learners.Scorer, data: ActiveLearningDataModule) -> ScorerModel:
+def fit_scorer(learner: learners.Scorer, data: Rounds) -> ScorerModel:
     """Fit the head to every answer but `artefact`, always from the pretrained ranking."""
     study = data.study
     tie, none, artefact = map(study.answers.index, (TIE, NONE, ARTEFACT))

@@ -12,18 +12,17 @@ from typing import Any
 
 import pytorch_lightning as pl
 import torch
-from pytorch_lightning.loggers import Logger
 from pytorch_lightning.plugins import TorchCheckpointIO
 from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from pytorch_lightning.utilities.warnings import PossibleUserWarning
 
-from qcnet.core.card import vet_archive
 from qcnet.core.errors import QcnetError, require
 from qcnet.core.progress import bar, in_worker, say
-from qcnet.learn.pixels import EvenBatches
+from qcnet.imaging.overlay import outlined
+from qcnet.learn.board import MAX_PICTURES, Board
 from qcnet.learn.trainer_settings import TrainerSettings
-from qcnet.nn.described import write_checkpoint
+from qcnet.nn.checkpoint import read_tensors, write_checkpoint
 from qcnet.nn.hardware import best_device, fast_dtype
 from qcnet.nn.network import Trunk
 
@@ -38,7 +37,7 @@ def fit(
     module: pl.LightningModule,
     settings: TrainerSettings,
     resume_file: Path,
-    logger: Logger | None = None,
+    board: Board | None = None,
     callbacks: Sequence[pl.Callback] = (),
     first_epoch: int = 0,
     **data: Any,
@@ -48,17 +47,19 @@ def fit(
     Args:
         resume_file: Where each finished epoch is saved, and training resumes from. Its name
             should cover the data and settings. The caller removes it once the result is safe.
-        logger: Gets the module's epoch metrics, at steps counted from `first_epoch`.
-        data: `train_dataloaders`, and `val_dataloaders` if there are any.
+        board: Gets the module's epoch metrics, at steps counted from `first_epoch`.
+        data: `train_dataloaders`, which draws from an `EpochSampler`, and any `val_dataloaders`.
     """
-    epochs = _Epochs(resume_file, first_epoch)
-    divides_itself = isinstance(data["train_dataloaders"].sampler, EvenBatches)
+    epochs = _Epochs(resume_file, board, first_epoch)
     callbacks = [_SetUp(settings.compile), *callbacks, epochs]
-    resume_from = resume_file.absolute() if resumable(resume_file) else None
+    done = epochs.saved()
+    resume_from = resume_file.absolute() if done else None
+    # Workers start fetching before Lightning has restored the epoch.
+    data["train_dataloaders"].sampler.set_epoch(len(done))
     try:
         with warnings.catch_warnings(), epochs.bars:
             _quieten()
-            trainer = _trainer(settings, logger, callbacks, divides_itself)
+            trainer = _trainer(settings, callbacks)
             trainer.fit(module.train(), ckpt_path=resume_from, weights_only=True, **data)
     except SystemExit:
         if not trainer.received_sigterm:
@@ -70,30 +71,25 @@ def fit(
         all(weight.isfinite().all() for weight in module.parameters()),
         "Training diverged. Lower the learning rate.",
     )
-    # From the file, since under DDP the epochs ran in other processes.
-    saved = torch.load(resume_file, map_location="cpu", weights_only=True)
-    return saved["callbacks"][epochs.state_key]["history"]
+    return epochs.saved()  # from the file, since under DDP they ran in other processes
 
 
-def resumable(resume_file: Path) -> bool:
-    """Whether there is an epoch to resume from. A damaged file is deleted."""
-    if not resume_file.exists():
-        return False
-    try:
-        vet_archive(resume_file)
-    except QcnetError:
-        say(f"{resume_file} is damaged, so training starts from its first epoch.")
-        resume_file.unlink()
-        return False
-    return True
+class ShowCrops(pl.Callback):
+    """Shows the first batch of a round as the network gets it, with its mask outlined."""
+
+    def __init__(self, board: Board, step: int):
+        self.board, self.step = board, step
+
+    def on_train_batch_start(
+        self, trainer: pl.Trainer, module: pl.LightningModule, batch: Any, index: int
+    ) -> None:
+        if index == trainer.global_step == trainer.global_rank == 0:
+            crops = batch[0][:MAX_PICTURES].permute(0, 2, 3, 1).cpu().numpy()
+            pictures = [outlined(crop[..., :3], [crop[..., 3] > 0]) for crop in crops]
+            self.board.pictures("augmented_crops", pictures, self.step)
 
 
-def _trainer(
-    settings: TrainerSettings,
-    logger: Logger | None,
-    callbacks: list[pl.Callback],
-    divides_itself: bool,
-) -> pl.Trainer:
+def _trainer(settings: TrainerSettings, callbacks: list[pl.Callback]) -> pl.Trainer:
     device = torch.device("cpu") if settings.accelerator == "cpu" else best_device()
     arguments: dict[str, Any] = asdict(settings) | {
         "precision": settings.precision or _PRECISIONS[fast_dtype(device)]
@@ -106,9 +102,9 @@ def _trainer(
             # and with this environment they are spawned inside a SLURM job too.
             strategy="ddp_spawn" if settings.devices > 1 else "auto",
             plugins=[LightningEnvironment(), _AtomicCheckpoints()],
-            use_distributed_sampler=not divides_itself,
+            use_distributed_sampler=False,
             benchmark=not settings.deterministic,
-            logger=logger or False,
+            logger=False,
             callbacks=callbacks,
             num_sanity_val_steps=0,
             enable_checkpointing=False,
@@ -158,10 +154,21 @@ class _SetUp(pl.Callback):
 class _Epochs(pl.Callback):
     """Shows progress, and records, logs and saves each finished epoch."""
 
-    def __init__(self, resume_file: Path, first_epoch: int):
-        self.resume_file, self.first_epoch = resume_file, first_epoch
+    def __init__(self, resume_file: Path, board: Board | None, first_epoch: int):
+        self.resume_file, self.board, self.first_epoch = resume_file, board, first_epoch
         self.history: History = []
         self.bars = ExitStack()
+
+    def saved(self) -> History:
+        """The epochs in the resume file. A damaged one is deleted."""
+        if not self.resume_file.exists():
+            return []
+        try:
+            return read_tensors(self.resume_file)["callbacks"][self.state_key]["history"]
+        except QcnetError:
+            say(f"{self.resume_file} is damaged, so training starts from its first epoch.")
+            self.resume_file.unlink()
+            return []
 
     def state_dict(self) -> dict[str, Any]:
         return {"history": self.history}
@@ -186,9 +193,8 @@ class _Epochs(pl.Callback):
         self.history.append(
             metrics | {"epoch": epoch, "seconds": time.perf_counter() - self._start}
         )
-        if trainer.logger:
-            by_epoch = {f"by_epoch/{name}": value for name, value in metrics.items()}
-            trainer.logger.log_metrics(by_epoch, self.first_epoch + epoch)
+        if self.board and trainer.is_global_zero:
+            self.board.scalars("by_epoch", metrics, self.first_epoch + epoch)
         if epoch != trainer.max_epochs and not 0 <= trainer.max_steps <= trainer.global_step:
             trainer.save_checkpoint(self.resume_file, weights_only=False)
 

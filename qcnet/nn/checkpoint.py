@@ -1,45 +1,75 @@
-"""Reading checkpoints, without running code and without importing Lightning."""
+"""Lightning's checkpoints, without importing Lightning and without running code from them."""
 
+import io
 from collections.abc import Callable
+from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import torch
 from torch import nn
 
 from qcnet.core.card import Card, unreadable, vet_archive
 from qcnet.core.errors import QcnetError
+from qcnet.core.files import atomic
 
 M = TypeVar("M", bound=nn.Module)
 
 
-def read_checkpoint(path: Path, kind: str | None = None) -> tuple[dict[str, Any], Card]:
-    """A checkpoint's tensors and plain values, and its card, which must be of any `kind` given."""
+def write_checkpoint(path: Path, checkpoint: dict[str, Any]) -> None:
+    """Save atomically, and by way of memory, since torch hides a full disk in a RuntimeError."""
+    torch.save(checkpoint, buffer := io.BytesIO())
+    with atomic(path) as draft:
+        draft.write_bytes(buffer.getbuffer())
+
+
+def save_module(
+    path: Path, module: nn.Module, hyper_parameters: dict[str, Any], card: Card, /, **entries: Any
+) -> None:
+    """Write the weights, hyper-parameters, card and any other `entries`."""
+    checkpoint = {
+        "pytorch-lightning_version": version("pytorch-lightning"),
+        "hyper_parameters": hyper_parameters,
+        "state_dict": {name: value.cpu() for name, value in module.state_dict().items()},
+        "qcnet": card.stored(),
+    }
+    write_checkpoint(path, checkpoint | entries)
+
+
+def read_tensors(path: Path) -> Any:
+    """A file's tensors and plain values."""
     vet_archive(path)
     try:
-        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+        return torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # a damaged file fails in any way at all
         raise unreadable(path) from error
-    card = Card.of(checkpoint, path)
-    if kind not in (None, card.kind):
-        raise QcnetError(f"{path} holds a {card.kind}, not a {kind}. Use qcnet.load.")
-    return checkpoint, card
 
 
-def restored(
-    build: Callable[[dict[str, Any]], M],
-    checkpoint: dict[str, Any],
-    path: Path,
-    strict: bool = True,
-) -> M:
-    """The module that `build` makes from a checkpoint's hyper-parameters, with its weights."""
-    try:
-        module = build(checkpoint["hyper_parameters"])
-        module.load_state_dict(checkpoint["state_dict"], strict=strict)
-    except QcnetError as error:
-        raise QcnetError(f"{path} cannot be used: {error}") from error
-    except (KeyError, TypeError, ValueError, RuntimeError) as error:
-        raise unreadable(path) from error
-    if not all(value.isfinite().all() for value in module.state_dict().values()):
-        raise unreadable(path)
-    return module.eval()
+@dataclass(frozen=True)
+class Checkpoint:
+    """A network's file, read but not yet built."""
+
+    path: Path
+    entries: dict[str, Any]
+    card: Card
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        entries = read_tensors(path)
+        return cls(path, entries, Card.of(entries, path))
+
+    def restored(self, kind: str, build: Callable[[dict[str, Any]], M], strict: bool = True) -> M:
+        """The module that `build` makes from the hyper-parameters, with its weights."""
+        if self.card.kind != kind:
+            raise QcnetError(f"{self.path} holds a {self.card.kind}, not a {kind}. Use qcnet.load.")
+        try:
+            module = build(self.entries["hyper_parameters"])
+            module.load_state_dict(self.entries["state_dict"], strict=strict)
+        except QcnetError as error:
+            raise QcnetError(f"{self.path} cannot be used: {error}") from error
+        except (KeyError, TypeError, ValueError, RuntimeError) as error:
+            raise unreadable(self.path) from error
+        if not all(value.isfinite().all() for value in module.state_dict().values()):
+            raise unreadable(self.path)
+        return module.eval()

@@ -1,6 +1,5 @@
 """Lightning modules whose checkpoints describe themselves and load without running code."""
 
-import io
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -8,15 +7,7 @@ import pytorch_lightning as pl
 import torch
 
 from qcnet.core.card import Card
-from qcnet.core.files import atomic
-from qcnet.nn.checkpoint import read_checkpoint, restored
-
-
-def write_checkpoint(path: Path, checkpoint: dict[str, Any]) -> None:
-    """Save atomically, and by way of memory, since torch hides a full disk in a RuntimeError."""
-    torch.save(checkpoint, buffer := io.BytesIO())
-    with atomic(path) as draft:
-        draft.write_bytes(buffer.getbuffer())
+from qcnet.nn.checkpoint import Checkpoint, save_module
 
 
 class DescribedModule(pl.LightningModule):
@@ -33,13 +24,14 @@ class DescribedModule(pl.LightningModule):
 
     def save(self, path: Path, **entries: Any) -> None:
         """Write the weights, hyper-parameters, card and any other `entries`, atomically."""
-        checkpoint = {
-            "pytorch-lightning_version": pl.__version__,
-            "hyper_parameters": dict(self.hparams),
-            "state_dict": {name: value.cpu() for name, value in self.state_dict().items()},
-        }
-        self.on_save_checkpoint(checkpoint)
-        write_checkpoint(path, checkpoint | entries)
+        save_module(path, self, dict(self.hparams), self.card, **entries)
+
+    @classmethod
+    def of(cls, checkpoint: Checkpoint, strict: bool = True, **hyper_parameters: Any) -> Self:
+        """The module in a checkpoint, with any of its hyper-parameters replaced."""
+        module = checkpoint.restored(cls.kind, lambda own: cls(**own | hyper_parameters), strict)
+        module.card = checkpoint.card
+        return module
 
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]
@@ -55,8 +47,5 @@ class DescribedModule(pl.LightningModule):
         Lightning's own loader downloads URLs and calls any function that the file names as its
         instantiator. This one does neither, and loads weights only whatever `weights_only` says.
         """
-        path = Path(checkpoint_path)
-        checkpoint, card = read_checkpoint(path, cls.kind)
-        module = restored(lambda saved: cls(**saved | hyper_parameters), checkpoint, path, strict)
-        module.card = card
-        return module.to(map_location or "cpu")
+        checkpoint = Checkpoint.read(Path(checkpoint_path))
+        return cls.of(checkpoint, strict, **hyper_parameters).to(map_location or "cpu")

@@ -1,13 +1,13 @@
 """The scorer's training data, made on the fly from tiles with reference nuclei."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.utils.data import Dataset, Sampler
+from torch.utils.data import Dataset
 
 from qcnet.core.geometry import REFERENCE_MPP
 from qcnet.imaging.faults import random_candidate
@@ -33,11 +33,10 @@ def generated_tile(seed: Sequence[int]) -> Tile:
 
 
 class FaultyCrops(Dataset[tuple[Tensor, Tensor]]):
-    """An endless supply of varied crops, each with a candidate of random quality.
+    """Endless batches of varied crops, each with a candidate of random quality.
 
-    An item depends on the seed and its index alone, so workers and resumed runs change nothing.
-    It is a (4, side, side) view, mask last, and the (side, side) coverage of the true nuclei,
-    both bytes at the scorer's working resolution.
+    A crop depends on the seed and its index alone. It is a (4, side, side) view, mask last, and
+    the (side, side) coverage of the true nuclei, both bytes at the scorer's working resolution.
 
     Args:
         generated_share: How many of the crops come from `generated` tiles and not `real` ones.
@@ -54,7 +53,11 @@ class FaultyCrops(Dataset[tuple[Tensor, Tensor]]):
         self.real, self.generated, self.generated_share = real, generated, generated_share
         self.side_px, self.seed = side_px, seed
 
-    def __getitem__(self, index: int) -> tuple[Tensor, Tensor]:
+    def __getitem__(self, indices: range) -> tuple[Tensor, Tensor]:
+        views, coverages = zip(*map(self._crop, indices), strict=True)
+        return torch.stack(views), torch.stack(coverages)
+
+    def _crop(self, index: int) -> tuple[Tensor, Tensor]:
         rng = np.random.default_rng([self.seed, index])
         tiles = self.generated if rng.random() < self.generated_share else self.real
         mpp, size = REFERENCE_MPP, (self.side_px, self.side_px)
@@ -69,17 +72,3 @@ class FaultyCrops(Dataset[tuple[Tensor, Tensor]]):
         mask = random_candidate(rgb, truth, mpp, rng) * np.uint8(255)
         view = np.dstack([resize(rgb, size), resize(mask, size)])
         return torch.from_numpy(view).movedim(-1, 0), torch.from_numpy(coverage)
-
-
-class FreshIndices(Sampler[int]):
-    """Gives each epoch `count` indices that no other epoch has."""
-
-    def __init__(self, count: int, epoch: Callable[[], int]):
-        self.count, self.epoch = count, epoch
-
-    def __len__(self) -> int:
-        return self.count
-
-    def __iter__(self) -> Iterator[int]:
-        start = self.epoch() * self.count
-        return iter(range(start, start + self.count))

@@ -55,6 +55,7 @@ class Scorer(ScorerNetwork, DescribedModule):
             on_step=False,
             on_epoch=True,
             logger=False,
+            sync_dist=True,
             batch_size=len(views),
         )
         return loss

@@ -6,8 +6,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
+from numpy.typing import NDArray
 
 from qcnet.active.metrics import ROC_POINTS
 from qcnet.core.files import atomic
@@ -51,6 +53,14 @@ def draw_roc(axes: Axes, curves: Mapping[str, Sequence[list[float]]]) -> None:
     axes.set(xlabel="False-positive rate", ylabel="True-positive rate", aspect="equal")
     if curves:
         axes.legend(loc="lower right", frameon=False)
+
+
+def roc_picture(name: str, curve: list[float]) -> NDArray[np.uint8]:
+    """One ROC curve as an RGB image."""
+    figure = Figure(figsize=(4, 4), layout="constrained")
+    draw_roc(figure.subplots(), {name: [curve]})
+    (canvas := FigureCanvasAgg(figure)).draw()
+    return np.asarray(canvas.buffer_rgba())[..., :3]
 
 
 def roc_figure(stages: Mapping[str, Mapping[str, Sequence[list[float]]]]) -> Figure:

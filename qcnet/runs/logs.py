@@ -1,27 +1,22 @@
 """A round's results in TensorBoard."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, is_dataclass
 from typing import Any
-
-from matplotlib.figure import Figure
 
 from qcnet.active.loop import Loop
 from qcnet.core.records import PatchId
 from qcnet.imaging.overlay import outlined
 from qcnet.learn.board import MAX_PICTURES, Board
-from qcnet.runs.figures import draw_roc
 
 
 def log_scores(board: Board, scores: Mapping[str, float], roc: list[float], labels: int) -> None:
     """Log scores and the ROC curve against the number of labels."""
-    finite = {f"by_labels/{name}": value for name, value in scores.items() if math.isfinite(value)}
-    board.log_metrics(finite, labels)
+    board.scalars("by_labels", scores, labels)
     if roc:
-        figure = Figure(figsize=(4, 4), layout="constrained")
-        draw_roc(figure.subplots(), {f"{labels} labels": [roc]})
-        board.experiment.add_figure("roc", figure, labels, close=False)
+        from qcnet.runs.figures import roc_picture  # a round with no test set needs no matplotlib
+
+        board.pictures("roc", [roc_picture(f"{labels} labels", roc)], labels)
 
 
 def log_queries(loop: Loop, patches: Sequence[PatchId], labels: int) -> None:
@@ -32,7 +27,7 @@ def log_queries(loop: Loop, patches: Sequence[PatchId], labels: int) -> None:
 
 
 def log_settings(loop: Loop, scores: Mapping[str, float], **more: Any) -> None:
-    """Fill in TensorBoard's table of hyper-parameters, and close the run's files."""
+    """Fill in TensorBoard's table of hyper-parameters."""
     data = loop.data
     settings = {
         "learner": data.learner.name,
@@ -44,6 +39,5 @@ def log_settings(loop: Loop, scores: Mapping[str, float], **more: Any) -> None:
     }
     if is_dataclass(data.learner):
         settings["model"] = asdict(data.learner)
-    final = {f"final/{name}": value for name, value in scores.items() if math.isfinite(value)}
-    data.board.log_hyperparams(settings, final or {"final/round": data.round - 1})
-    data.board.finalize("success")
+    data.board.settings(settings)
+    data.board.scalars("final", {"round": data.round - 1, **scores}, 0)

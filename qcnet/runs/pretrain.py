@@ -5,22 +5,23 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import DataLoader
 
 from qcnet.core.errors import NoSlidesError, SlideError, require
-from qcnet.core.files import digest, fingerprint, write_text
+from qcnet.core.files import digest, fingerprint
 from qcnet.core.geometry import DEFAULT_PATCH_PX, REFERENCE_MPP
 from qcnet.core.locks import exclusive
 from qcnet.core.parallel import parallel_map
 from qcnet.core.progress import say, track
-from qcnet.learn.board import Board, ShowCrops
-from qcnet.learn.trainer import fit, resumable
-from qcnet.nn.checkpoint import read_checkpoint
-from qcnet.nn.pretraining import TILE_PX, FaultyCrops, FreshIndices, Tile, generated_tile
+from qcnet.formats.table import write_table
+from qcnet.learn.board import Board
+from qcnet.learn.trainer import ShowCrops, fit
+from qcnet.nn.checkpoint import Checkpoint
+from qcnet.nn.epochs import FreshBatches
+from qcnet.nn.pretraining import TILE_PX, FaultyCrops, Tile, generated_tile
 from qcnet.nn.scorer import Scorer
 from qcnet.nn.scorer_network import working_side
 from qcnet.runs.pretrain_settings import PretrainSettings
@@ -52,23 +53,21 @@ def _pretrain(inputs: list[Path], out: Path, settings: PretrainSettings) -> int:
     drawn = list(parallel_map(generated_tile, seeds, "Drawing", settings.workers, threads=True))
     crops = partial(FaultyCrops, seed=settings.seed)
     training = partial(crops, train, drawn, settings.generated_share)
-    loader = partial(DataLoader[tuple[Tensor, Tensor]], batch_size=settings.batch_size)
-    measured = range(min(_MEASURING_BATCHES, settings.steps_per_epoch) * settings.batch_size)
+    loader = partial(DataLoader[tuple[Tensor, Tensor]], batch_size=None)
+    measured = list(
+        FreshBatches(min(_MEASURING_BATCHES, settings.steps_per_epoch), settings.batch_size)
+    )
 
     start = settings.checkpoint and fingerprint(settings.checkpoint)
     key = digest(study.key, start, replace(settings, workers=None))
     resume_file = study.folder / f"unfinished-{key}.ckpt"
-    # Workers start fetching before Lightning has restored the epoch.
-    done = read_checkpoint(resume_file)[0]["epoch"] + 1 if resumable(resume_file) else 0
-    fresh = FreshIndices(
-        settings.steps_per_epoch * settings.batch_size, lambda: max(done, scorer.current_epoch)
-    )
+    fresh = FreshBatches(settings.steps_per_epoch, settings.batch_size)
     history = fit(
         scorer,
         settings.trainer,
         resume_file,
-        Board(out / "logs" / "pretrain"),
-        [ShowCrops(0)],
+        board := Board(out / "logs" / "pretrain"),
+        [ShowCrops(board, 0)],
         train_dataloaders=loader(
             training(settings.crop_px), sampler=fresh, num_workers=settings.workers or 0
         ),
@@ -77,7 +76,8 @@ def _pretrain(inputs: list[Path], out: Path, settings: PretrainSettings) -> int:
     batches = track(loader(training(patch_side), sampler=measured), "Scaling the embedding")
     scorer.standardise(views for views, _ in batches)
     scorer.save(out / "scorer.ckpt")
-    write_text(out / "history.csv", pd.DataFrame(history).to_csv(index=False, lineterminator="\n"))
+    columns = list({name: None for epoch in history for name in epoch})
+    write_table(out / "history.csv", columns, (map(epoch.get, columns) for epoch in history))
     resume_file.unlink(missing_ok=True)
     if scored := [epoch for epoch in history if "test_dice_error" in epoch]:
         say(
@@ -92,7 +92,7 @@ def _initial_scorer(settings: PretrainSettings) -> Scorer:
     torch.manual_seed(settings.seed)
     rates = {"learning_rate": settings.learning_rate, "weight_decay": settings.weight_decay}
     if settings.checkpoint:
-        return Scorer.load_from_checkpoint(settings.checkpoint, None, True, True, **rates)
+        return Scorer.of(Checkpoint.read(settings.checkpoint), strict=True, **rates)
     return Scorer(settings.width, **rates)
 
 

@@ -50,6 +50,10 @@ class PretrainSettings(StudySettings):
             "generated_tiles",
         ):  # fmt: skip
             require(getattr(self, name) > 0, f"{name} must be above 0.")
+        require(
+            self.batch_size >= self.trainer.devices,
+            "The devices divide each batch, so batch_size must be at least trainer.devices.",
+        )
         require(self.weight_decay >= 0, "weight_decay cannot be negative.")
         require(0 <= self.generated_share <= 1, "generated_share must be from 0 to 1.")
         require(

@@ -25,8 +25,8 @@ from qcnet.core.files import atomic, digest, write_text
 from qcnet.core.progress import say
 from qcnet.core.records import PatchId
 from qcnet.learn.checkpoints import round_checkpoints
-from qcnet.learn.datamodule import ActiveLearningDataModule, Rehearsal
 from qcnet.learn.learners import Learner
+from qcnet.learn.rounds import Rehearsal
 from qcnet.runs.logs import log_queries, log_scores, log_settings
 from qcnet.runs.settings import SimulateSettings
 from qcnet.study.given import UNLABELLED
@@ -71,7 +71,6 @@ def open_arm(study: Study, oracle: Oracle, settings: SimulateSettings, arm: Arm)
     run = _Run(study, oracle, settings, arm)
     run.ask(0)
     run.result(0, fitted=0)
-    run.loop.data.board.finalize("success")
 
 
 def rehearse(
@@ -121,7 +120,7 @@ class _Run:
         reference = np.where(self.test, oracle.reference, UNLABELLED).astype(np.int16)
         askable = self.test if settings.protocol == "paper" else self.training
         rehearsal = Rehearsal(self.folder, askable, reference, arm.seed)
-        data = ActiveLearningDataModule(study, arm.learner, settings.trainer, rehearsal)
+        data = arm.learner.rounds(study, settings.trainer, rehearsal)
         self.loop = Loop(data, arm.strategy)
 
     def ask(self, round: int) -> None:

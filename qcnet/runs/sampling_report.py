@@ -15,6 +15,7 @@ from scipy import special
 
 from qcnet.active.sitting import Run
 from qcnet.formats.table import write_table
+from qcnet.learn.board import Board
 from qcnet.runs import figures
 
 COLUMNS = (
@@ -104,13 +105,9 @@ def _print_ranking(summary: pd.DataFrame) -> None:
 
 def _log_curves(folder: Path, summary: pd.DataFrame) -> None:
     """One TensorBoard run for each strategy, in place of any earlier one."""
-    from qcnet.learn.board import Board  # imports torch, which nothing before this needs
-
     for strategy, own in summary.groupby("strategy", sort=False):
         shutil.rmtree(folder / str(strategy), ignore_errors=True)
         board = Board(folder / str(strategy))
         for row in own.to_dict("records"):
-            by_images = {f"by_images/{name}": row[name] for name in ("accuracy", "samples")}
-            board.log_metrics(by_images, row["images"])
-            board.log_metrics({"by_samples/accuracy": row["accuracy"]}, round(row["samples"]))
-        board.finalize("success")
+            board.scalars("by_images", {n: row[n] for n in ("accuracy", "samples")}, row["images"])
+            board.scalars("by_samples", {"accuracy": row["accuracy"]}, round(row["samples"]))

@@ -16,7 +16,6 @@ from qcnet.core.locks import exclusive
 from qcnet.core.parallel import parallel_map
 from qcnet.core.progress import say
 from qcnet.learn.learners import Learner
-from qcnet.nn.hardware import best_device
 from qcnet.runs.comparison import withdraw_comparison, write_comparison, write_results
 from qcnet.runs.rehearse import Arm, Result, open_arm, rehearse
 from qcnet.runs.settings import SimulateSettings
@@ -62,11 +61,19 @@ def _rehearse_all(
     twins: dict[tuple[str, int], Arm] = {}
     pairs = [(arm, twins.setdefault((arm.learner_name, arm.seed), arm)) for arm in arms]
     # A GPU takes one arm at a time, and a few arms do not repay starting processes.
-    alone = best_device().type != "cpu" or settings.trainer.devices > 1 or settings.seeds == 1
+    alone = settings.trainer.devices > 1 or settings.seeds == 1 or _on_gpu(arms)
     pool = settings.scheduler or (0 if alone else settings.workers)
     given = study, oracle, settings
     list(parallel_map(partial(open_arm, *given), [*twins.values()], "First rounds", pool))
     return parallel_map(partial(rehearse, *given), pairs, "Later rounds", pool)
+
+
+def _on_gpu(arms: list[Arm]) -> bool:
+    if not any(arm.learner.uses_gpu for arm in arms):
+        return False
+    from qcnet.nn.hardware import best_device
+
+    return best_device().type != "cpu"
 
 
 def _oracle(study: Study, settings: SimulateSettings) -> Oracle:

@@ -6,7 +6,6 @@ from qcnet.active.loop import Loop
 from qcnet.active.metrics import classification_scores, roc
 from qcnet.core.locks import exclusive
 from qcnet.core.progress import say
-from qcnet.learn.datamodule import ActiveLearningDataModule
 from qcnet.runs.logs import log_scores, log_settings
 from qcnet.runs.settings import LearningSettings
 from qcnet.study.study import Study
@@ -17,7 +16,7 @@ def train(inputs: list[Path], out: Path, settings: LearningSettings) -> int:
     with exclusive(out, "training"):
         study = Study.open(inputs, out, settings)
         _name_unused_labels(study)
-        data = ActiveLearningDataModule(study, settings.learner_for(study.tiles), settings.trainer)
+        data = settings.learner_for(study.tiles).rounds(study, settings.trainer)
         loop = Loop(data, settings.strategy)
         card = loop.train().card
         say(

@@ -11,7 +11,6 @@ from qcnet.active.strategies import Random
 from qcnet.core.card import Card
 from qcnet.core.errors import EmptyPoolError, QcnetError, TooFewLabelsError
 from qcnet.core.locks import exclusive
-from qcnet.learn.datamodule import ActiveLearningDataModule
 from qcnet.learn.skops_import import import_skops
 from qcnet.study.given import UNLABELLED
 from qcnet.study.study import Study
@@ -104,7 +103,7 @@ class Coach:
     def _grow(self, count: int) -> None:
         start, desk, settings = time.monotonic(), self._desk, self._settings
         study = Study(self._preparation.ready[:count], self._folder, settings)
-        data = ActiveLearningDataModule(study, settings.learner, settings.trainer)
+        data = settings.learner.rounds(study, settings.trainer)
         loop = ScoredLoop(data, settings.strategy, settings.audit_share)
         loop.scores = {}
         if first := not desk.is_ready:

@@ -12,12 +12,16 @@ import pytest
 import pytorch_lightning as pl
 import torch
 from distributed import Client, LocalCluster
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from qcnet import ActiveLearningDataModule, QCNet
+from qcnet import ActiveLearningDataModule, QCNet, load
 from qcnet.cli.main import main
 from qcnet.learn import trainer
-from qcnet.learn.learners import CNN
+from qcnet.learn.learners import CNN, Scorer
 from qcnet.learn.trainer_settings import TrainerSettings
+from qcnet.runs import pretrain as pretraining
+from qcnet.runs.pretrain_settings import PretrainSettings
+from qcnet.slides.generated import generate_cohort
 from qcnet.study.settings import StudySettings
 from qcnet.study.study import Study
 from tests.runs.recording import RecordCrops
@@ -93,3 +97,34 @@ def test_a_cluster_predicts_the_same_though_a_worker_is_killed(make_cohort, tmp_
     tables = [pd.read_csv(out / "patches.csv") for out in (here, there)]
     pd.testing.assert_frame_equal(*tables, atol=1e-3)
     assert np.array_equal(*(np.fromfile(out / "s7/nuclei.geojson", "u1") for out in (here, there)))
+
+
+def test_two_ranks_pretrain_on_the_crops_of_one(tmp_path, monkeypatch):
+    manifest = generate_cohort(tmp_path / "cohort", slides=2, size=(520, 400), workers=0)
+    brief = PretrainSettings(
+        patch_px=64, width=0.04, batch_size=4, steps_per_epoch=2, crop_px=32, generated_tiles=1
+    )
+    seen = {}
+    for devices in (1, 2):
+        folder = tmp_path / f"devices{devices}"
+        monkeypatch.setattr(
+            pretraining, "ShowCrops", lambda *_, at=folder: RecordCrops(at / "seen")
+        )
+        settings = TrainerSettings(max_epochs=2, accelerator="cpu", devices=devices)
+        assert pretraining.pretrain([manifest], folder, replace(brief, trainer=settings)) == 0
+        seen[devices] = sorted(
+            c for path in folder.glob("seen/*") for c in path.read_text().split()
+        )
+        events = EventAccumulator(str(folder / "logs/pretrain")).Reload()
+        assert [event.step for event in events.Scalars("by_epoch/train_loss")] == [1, 2]
+    assert seen[1] == seen[2] and len(set(seen[1])) == 16
+
+
+def test_two_ranks_fine_tune_the_scorer_as_one_does(make_cohort, tmp_path):
+    manifest = make_cohort(tmp_path, 2, label=["fat", "thin"])
+    study = Study.open(manifest, tmp_path / "study", StudySettings(patch_px=64, workers=0))
+    learner, start, moves = Scorer(fine_tune_epochs=1), load().network.pixels.weight, []
+    for devices in (1, 2):
+        settings = TrainerSettings(accelerator="cpu", devices=devices, precision=32)
+        moves.append(learner.fit(learner.rounds(study, settings)).network.pixels.weight - start)
+    assert moves[0].norm() > 20 * (moves[0] - moves[1]).norm()

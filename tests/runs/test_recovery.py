@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -49,19 +51,23 @@ def weights(path):
     return torch.load(path, weights_only=True)["state_dict"].values()
 
 
-@pytest.mark.parametrize("damaged", [False, True])
-def test_a_round_stopped_after_its_last_epoch_ends_as_if_it_had_not(tmp_path, monkeypatch, damaged):
+@pytest.mark.parametrize(
+    ("damaged", "more"), [(False, ""), (True, ""), (False, "--learner.optimiser muon --workers 1")]
+)
+def test_a_round_stopped_after_its_last_epoch_ends_as_if_it_had_not(
+    tmp_path, monkeypatch, damaged, more
+):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    assert run("train", CNN, out="whole") == 0
+    assert run("train", f"{CNN} {more}", out="whole") == 0
     with monkeypatch.context() as patched:
         patched.setattr(torch.optim.swa_utils, "update_bn", interrupt)
-        assert run("train", CNN) == 130
+        assert run("train", f"{CNN} {more}") == 130
     (resume_file,) = tmp_path.glob("out/checkpoints/unfinished/*.ckpt")
     if damaged:
         halve(resume_file)
-    assert run("train", CNN) == 0
+    assert run("train", f"{CNN} {more}") == 0
     last = "checkpoints/round_000.ckpt"
     assert all(map(torch.equal, weights(f"out/{last}"), weights(f"whole/{last}")))
 
@@ -165,3 +171,20 @@ def test_blank_patients_and_labels_left_behind_are_named(make_cohort, tmp_path, 
     assert run("train", FOREST) == 0
     said = capsys.readouterr().err
     assert "no patient for 1 of" in said and "1 labels are kept but not used" in said
+
+
+def test_a_full_disk_under_tensorboard_gives_one_line(tmp_path):
+    script = f"""
+import resource, signal
+from qcnet.cli.main import main
+from qcnet.learn.board import Board
+def pictures(*arguments, real=Board.pictures):
+    signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+    real(*arguments)
+Board.pictures = pictures
+raise SystemExit(main("simulate cohort.csv --out out --patch_px 64 {SIMULATION}".split()))
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 2 and "free space" in done.stderr and "Traceback" not in done.stderr
+    assert run("simulate", SIMULATION) == 0
