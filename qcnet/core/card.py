@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import zipfile
 from dataclasses import asdict, dataclass, field
 from importlib.metadata import version
@@ -60,9 +61,18 @@ class Card:
                 f"{CHECKPOINT_FORMAT}. Upgrade qcnet."
             )
         try:
-            return cls(**{key: value for key, value in stored.items() if key != "format"})
-        except TypeError as error:
+            fields = {key: value for key, value in stored.items() if key != "format"}
+            for name, value in json.loads(json.dumps(fields, allow_nan=False)).items():
+                fields[name] = tuple(value) if isinstance(value, list) else value
+            card = cls(**fields)
+            sound = all(isinstance(name, str) for name in (card.kind, *card.classes)) and all(
+                number > 0 for number in (card.patch_px or 1, *card.gains, *card.feature_mpp)
+            )
+        except (TypeError, ValueError) as error:
             raise unreadable(path) from error
+        if not sound:
+            raise unreadable(path)
+        return card
 
 
 def vet_archive(path: Path) -> None:

@@ -8,7 +8,7 @@ from torch import nn
 
 from qcnet.core.parallel import worker_count
 from qcnet.nn.hardware import best_device
-from qcnet.study.cache import Encoder
+from qcnet.study.cache import NETWORK_SHARD_PATCHES, Encoder
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -25,6 +25,8 @@ def suits_threads() -> bool:
 
 class NetworkEncoder(Encoder, Generic[M]):
     """Runs a module whose weights no longer change, on the best device there is."""
+
+    shard_patches = NETWORK_SHARD_PATCHES
 
     def __init__(self, module: M):
         self.module = module

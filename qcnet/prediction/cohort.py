@@ -51,7 +51,7 @@ def _row(summary: Summary, matched: Match) -> dict[str, object]:
     row = {name: getattr(summary, name) for name in _FIELDS}
     for name in matched.classes:
         row[f"share:{name}"] = summary.chosen[name] / summary.patches if summary.patches else None
-    if matched.model.card.tiles:
+    if matched.saved.card.tiles:
         areas, tissue = summary.areas, summary.tissue_mm2
         row |= {f"mm2:{name}": areas.get(name) for name in matched.classes}
         kinds = [name for name in matched.classes if name not in matched.background]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -15,6 +16,8 @@ from qcnet.core.files import atomic
 from qcnet.core.geometry import Grid
 from qcnet.core.records import TIE, VERDICTS, Status
 from qcnet.imaging.heatmap import patch_colours
+from qcnet.learn.model import Model
+from qcnet.study.cache import Rows, Values
 
 NOTHING = -1
 """In place of a choice or a label."""
@@ -23,6 +26,31 @@ SOURCES = ("model", "label", "slide")
 MODEL, LABEL, SLIDE = range(len(SOURCES))
 
 PROBABILITY, QUALITY, REJECTION = "p:", "quality:", "rejection"
+
+Scores = dict[str, NDArray[np.float32]]
+
+
+def model_scores(
+    model: Model, classes: Sequence[str], count: int, rows: Rows, batches: Iterable[Values]
+) -> Scores:
+    """All that a model says of `count` patches. Those not among `rows` get NaN.
+
+    Args:
+        batches: The encoder's values for those rows, in order.
+    """
+    scores = {PROBABILITY + name: np.full(count, np.nan, np.float32) for name in classes}
+    for values in batches:
+        places, rows = np.split(rows, [len(values)])
+        found = dict(zip(scores, model.probabilities(values).T, strict=False))
+        if (quality := model.quality(values)) is not None:
+            found |= {QUALITY + name: quality[:, k] for k, name in enumerate(classes)}
+        if (rejection := model.rejection(values)) is not None:
+            found[REJECTION] = rejection
+        for name, column in found.items():
+            if name not in scores:
+                scores[name] = np.full(count, np.nan, np.float32)
+            scores[name][places] = column
+    return scores
 
 
 @dataclass(frozen=True)
@@ -44,7 +72,7 @@ class Decisions:
     grid: Grid
     corners: NDArray[np.int64]
     status: NDArray[np.uint8]
-    scores: dict[str, NDArray[np.float32]] = field(repr=False)
+    scores: Scores = field(repr=False)
     label: NDArray[np.int16]
     choice: NDArray[np.int16]
     source: NDArray[np.uint8]
@@ -57,7 +85,7 @@ class Decisions:
         grid: Grid,
         corners: NDArray[np.int64],
         status: NDArray[np.uint8],
-        scores: dict[str, NDArray[np.float32]],
+        scores: Scores,
         label: NDArray[np.int16] | None = None,
         tiles: bool = False,
     ) -> Decisions:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,11 +10,9 @@ from qcnet.core.errors import QcnetError, require
 from qcnet.core.geometry import DEFAULT_PATCH_PX
 from qcnet.core.progress import say
 from qcnet.core.records import SlideEntry
-from qcnet.learn import checkpoints
-from qcnet.learn.model import Model
-from qcnet.learn.skops_import import import_skops
+from qcnet.prediction.saved import SavedModel
 from qcnet.prediction.settings import PredictSettings
-from qcnet.study.manifest import read_inputs
+from qcnet.study.manifest import candidates_of, has_imports, read_inputs
 from qcnet.study.study import named_classes, remembered
 
 
@@ -24,15 +21,11 @@ class Match:
     """A model, and slides whose candidates are named and ordered as it expects.
 
     Attributes:
-        checkpoint: The model's file, unless it is the shipped scorer.
-        key: Changes when the model does.
         home: The study whose round the model is, if its labels speak of these same candidates.
         background: If the model classifies tiles, the classes that are not tissue.
     """
 
-    model: Model
-    checkpoint: Path | None
-    key: str
+    saved: SavedModel
     home: Path | None
     entries: list[SlideEntry]
     classes: tuple[str, ...]
@@ -42,14 +35,11 @@ class Match:
 
 def match(inputs: Sequence[Path], out: Path, settings: PredictSettings) -> Match:
     """Settle the model, patch size and candidates. No slide is opened."""
-    checkpoint = _checkpoint(out, settings)
-    if checkpoint and checkpoint.suffix == ".skops":
-        import_skops()
-    model = checkpoints.load(checkpoint)
-    card, study = model.card, remembered(out)
+    saved = SavedModel(out, settings)
+    checkpoint, card, study = saved.checkpoint, saved.card, remembered(out)
     patch_px = settings.patch_px or card.patch_px or study.get("patch_px") or DEFAULT_PATCH_PX
     if card.tiles:
-        return _match_tiles(inputs, settings, model, checkpoint, patch_px)
+        return _match_tiles(inputs, settings, saved, patch_px)
     require(
         not named_classes(settings, out),
         f"Tiles are to be classified, but {checkpoint or 'the shipped scorer'} chooses between "
@@ -57,55 +47,30 @@ def match(inputs: Sequence[Path], out: Path, settings: PredictSettings) -> Match
     )
     gains = settings.gains or card.gains or study.get("gains")
     entries = read_inputs(inputs, settings.mpp, gains)
-    found = dict(max(entries, key=lambda entry: len(entry.candidates)).candidates)
-    found |= {name: source for entry in entries for name, source in entry.candidates.items()}
-    built_in = not any(isinstance(source, Path) for source in found.values())
+    found, built_in = candidates_of(entries), not has_imports(entries)
     if settings.gains and not built_in:
         say("The manifest names its candidates, so --gains is not used.")
 
     names = {name: name for name in found}
-    home = _home(checkpoint)
-    if not model.any_candidates:
-        names = _names(model, list(found), built_in, bool(settings.gains), checkpoint)
+    home = saved.study
+    if not saved.any_candidates:
+        names = _names(saved, list(found), built_in, bool(settings.gains))
     if built_in != bool(card.gains):
         home = None
     entries = [_renamed(entry, names) for entry in entries]
-    return Match(model, checkpoint, _key(checkpoint), home, entries, tuple(names), patch_px)
+    return Match(saved, home, entries, tuple(names), patch_px)
 
 
 def _match_tiles(
-    inputs: Sequence[Path],
-    settings: PredictSettings,
-    model: Model,
-    checkpoint: Path | None,
-    patch_px: int,
+    inputs: Sequence[Path], settings: PredictSettings, saved: SavedModel, patch_px: int
 ) -> Match:
-    classes = model.card.classes
-    task = f"{checkpoint} classifies tiles as {', '.join(classes)}."
+    classes = saved.card.classes
+    task = f"{saved.checkpoint} classifies tiles as {', '.join(classes)}."
     require(tuple(settings.classes or classes) == classes, f"{task} Leave out --classes.")
     require(not settings.gains, f"{task} Leave out --gains.")
     require(settings.choose_per == "patch", f"{task} Leave out --choose_per.")
     entries = [replace(entry, candidates={}) for entry in read_inputs(inputs, settings.mpp)]
-    key, home, background = _key(checkpoint), _home(checkpoint), settings.not_tissue(classes)
-    return Match(model, checkpoint, key, home, entries, classes, patch_px, background)
-
-
-def _checkpoint(out: Path, settings: PredictSettings) -> Path | None:
-    if settings.checkpoint is not None:
-        return checkpoints.resolve(Path(settings.checkpoint).absolute())
-    return next(reversed(checkpoints.round_checkpoints(out)), None)
-
-
-def _home(checkpoint: Path | None) -> Path | None:
-    if checkpoint is None or len(checkpoint.parents) < 2:
-        return None
-    study = checkpoint.parents[1]
-    return study if checkpoint in checkpoints.round_checkpoints(study) else None
-
-
-def _key(checkpoint: Path | None) -> str:
-    with (checkpoint or checkpoints.shipped_scorer()).open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return Match(saved, saved.study, entries, classes, patch_px, settings.not_tissue(classes))
 
 
 def _renamed(entry: SlideEntry, names: dict[str, str]) -> SlideEntry:
@@ -113,16 +78,14 @@ def _renamed(entry: SlideEntry, names: dict[str, str]) -> SlideEntry:
     return replace(entry, candidates={new: own[old] for new, old in names.items() if old in own})
 
 
-def _names(
-    model: Model, found: list[str], built_in: bool, asked: bool, checkpoint: Path | None
-) -> dict[str, str]:
+def _names(saved: SavedModel, found: list[str], built_in: bool, asked: bool) -> dict[str, str]:
     """For each of the model's classes, the candidate that stands for it.
 
     Args:
         built_in: The candidates are the built-in segmenter's.
         asked: Its gains were given outright.
     """
-    classes, gains = model.card.classes, model.card.gains
+    checkpoint, classes, gains = saved.checkpoint, saved.card.classes, saved.card.gains
     if set(classes) <= set(found) and (gains or asked or not built_in):
         if spare := [name for name in found if name not in classes]:
             say(f"Left out, as the model does not know them: {', '.join(spare)}.")

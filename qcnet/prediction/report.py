@@ -72,14 +72,14 @@ def write_report(
     entries = {entry.id: entry for entry in matched.entries}
     shades = patch_colours(np.zeros(2, int), 1, uncertain=[1, 0], rejected=[0, 1]).tolist()
     sentences = audit.sentences() if audit else []
-    if matched.model.card.tiles:
+    if matched.saved.card.tiles:
         del sentences[1:2]  # on mixing candidates
     page = pages.get_template("report.html").stream(
         name=out.name,
         made=datetime.now().astimezone(),
         version=version("qcnet"),
-        checkpoint=matched.checkpoint,
-        card=matched.model.card,
+        checkpoint=matched.saved.checkpoint,
+        card=matched.saved.card,
         settings=settings,
         classes=classes,
         colour=colour,
@@ -124,7 +124,7 @@ def _shares(matched: Match, summaries: Sequence[Summary]) -> list[_Share] | list
 
     Kinds of tissue are measured by area instead.
     """
-    if matched.model.card.tiles:
+    if matched.saved.card.tiles:
         return _areas(matched, summaries)
     classes = matched.classes
     chosen = sum((Counter(each.chosen) for each in summaries), Counter[str]())

@@ -20,7 +20,6 @@ class PredictSettings(StudySettings):
             mixing segmenters can bias morphometry.
         uncertain_above: Patches with more uncertainty than this are drawn pale. Uncertainty is 0
             when the model is sure and 1 for a toss-up.
-        check_alignment: Refuse a slide if one of its candidates does not line up with the tissue.
         background: When classifying tiles, the classes that are not tissue. By default, the one
             named background.
         learner: Not used, as the checkpoint settles it. It lets one config serve every command.
@@ -30,7 +29,6 @@ class PredictSettings(StudySettings):
     nuclei: bool = True
     choose_per: Literal["patch", "slide"] = "patch"
     uncertain_above: float = 0.67
-    check_alignment: bool = True
     background: list[str] | None = None
     learner: Learner | None = None
 

@@ -18,10 +18,10 @@ from qcnet.prediction.finishing import tissue_mm2
 from qcnet.prediction.isolation import failure
 from qcnet.prediction.settings import CheckSettings
 from qcnet.slides.regions import region_labels
-from qcnet.study.manifest import read_inputs
+from qcnet.study.admission import alignment
+from qcnet.study.manifest import candidates_of, read_inputs
 from qcnet.study.slide import TiledSlide
 from qcnet.study.study import remembered
-from qcnet.study.vetting import alignment
 
 _FINE, _DOUBT, _FAULT = " ", "?", "!"
 
@@ -31,7 +31,7 @@ def check(inputs: list[Path], settings: CheckSettings) -> int:
     study = remembered(Path(settings.out)) if settings.out else {}
     entries = read_inputs(inputs, settings.mpp, settings.gains or study.get("gains"))
     settings = replace(settings, patch_px=settings.patch_px or study.get("patch_px"))
-    candidates = tuple({name: None for entry in entries for name in entry.candidates})
+    candidates = tuple(candidates_of(entries))
     answers = tuple(settings.classes or study.get("classes") or candidates + VERDICTS)
     examine = partial(_examine, settings, candidates, answers)
     found = parallel_map(examine, entries, "Checking", settings.workers, threads=True)

@@ -7,8 +7,7 @@ from qcnet.core.errors import require
 from qcnet.core.progress import say
 from qcnet.runs.labels_settings import LabelsSettings
 from qcnet.study.exchange import export_labels, import_labels, read_labels
-from qcnet.study.manifest import read_inputs
-from qcnet.study.study import Study, remembered
+from qcnet.study.study import Study, remembered, study_entries
 
 
 def labels(inputs: list[Path], settings: LabelsSettings) -> int:
@@ -26,8 +25,7 @@ def labels(inputs: list[Path], settings: LabelsSettings) -> int:
 def _import(inputs: list[Path], out: Path, path: Path, settings: LabelsSettings) -> int:
     rows, known = read_labels(path), remembered(out)
     patch_px = settings.patch_px or known.get("patch_px") or rows[0].patch_px
-    entries = read_inputs(inputs, settings.mpp, settings.gains or known.get("gains"))
-    study = Study(entries, out, replace(settings, patch_px=patch_px))
+    study = Study(study_entries(inputs, out, settings), out, replace(settings, patch_px=patch_px))
     added = import_labels(study, rows, f"imported from {path.name}")
     say(f"Read {len(rows)} labels from {path}, of which {added} were new to {out} or changed.")
     return 1 if study.failures else 0

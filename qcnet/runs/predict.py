@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
 from qcnet.core.errors import SlideError, require
 from qcnet.core.files import digest
 from qcnet.core.locks import exclusive
-from qcnet.core.parallel import parallel_map
+from qcnet.core.parallel import overlapping, parallel_map
 from qcnet.core.progress import bar, say
 from qcnet.core.records import SlideEntry, Status
 from qcnet.prediction.cohort import write_cohort
@@ -31,13 +32,15 @@ from qcnet.prediction.results import (
     remove,
 )
 from qcnet.prediction.settings import PredictSettings
+from qcnet.study.admission import import_ahead
+from qcnet.study.given import Codes
 from qcnet.study.slide import Sources, TiledSlide
 from qcnet.study.study import Study
-from qcnet.study.vetting import import_ahead, refuse_misaligned
 
 # Enough at a time to keep every core busy, whether the slides are huge or single patches.
 _GROUP_SLIDES = 128
-_BATCH_PATCHES = 10_000
+_BATCH_PATCHES = 5000
+"""One batch of slides is merged and written while the next is read and scored."""
 _PATCHES_WORTH_PROCESSES = 300
 
 
@@ -51,7 +54,7 @@ def predict(inputs: list[Path], out: Path, settings: PredictSettings) -> int:
         matched = match(inputs, out, settings)
         _protect(inputs, matched.entries, out)
         settings = replace(settings, patch_px=matched.patch_px, classes=[])
-        if matched.model.card.tiles:
+        if matched.saved.card.tiles:
             settings = replace(settings, classes=list(matched.classes), nuclei=False)
         summaries = _Prediction(matched, out, settings).run()
         write_cohort(out, matched, settings, summaries)
@@ -98,7 +101,7 @@ class _Prediction:
         settings = asdict(self._settings)
         for irrelevant in ("checkpoint", "gains", "learner", "seed", "workers", "scheduler"):
             del settings[irrelevant]
-        model = self._match.key, self._match.classes
+        model = self._match.saved.key, self._match.classes
         return digest(version("qcnet"), sources, model, settings, self._overrides.key(entry))
 
     def _pending(self, entries: Sequence[SlideEntry]) -> list[SlideEntry]:
@@ -107,29 +110,33 @@ class _Prediction:
     def _predict(self, entries: Sequence[SlideEntry]) -> None:
         if not (entries := self._pending(entries)):
             return
+        model = self._match.saved.model
         import_ahead(entries, self._out / "cache", self._settings.pool)
         study = Study(entries, self._out, self._settings)
-        judge = Judge(self._match.model.fitted_to(study), study.classes, self._match.key)
+        judge = Judge(model.fitted_to(study), study.classes, self._match.saved.key)
         labels = self._overrides.codes(study)
         self._withdraw_stale()
-        if self._settings.check_alignment:
-            refuse_misaligned(study)
         self._record_failures(study)
-        for slides in _batches([each for each in study.slides if each.id not in study.failures]):
-            decided = []
-            for slide, status, scores in judge(study, slides):
-                if len(slide) and Status.OK not in status:
-                    study.fail(slide.id, f"{slide.entry.path}: {outcome(status)[1]}")
-                    continue
-                label = labels[study.rows(slide.id)]
-                decisions = Decisions.of(
-                    study.classes, slide.grid, slide.corners, status, scores, label, study.tiles
-                )
-                if self._settings.choose_per == "slide":
-                    decisions = decisions.unanimous(slide.tissue)
-                decided.append((slide, decisions))
-            self._record_failures(study)
-            self._write(decided)
+        with overlapping(self._settings.pool) as behind:
+            for slides in _batches([s for s in study.slides if s.id not in study.failures]):
+                decided = list(self._decide(study, judge, labels, slides))
+                self._record_failures(study)
+                behind(partial(self._write, decided))
+
+    def _decide(
+        self, study: Study, judge: Judge, labels: Codes, slides: Sequence[TiledSlide]
+    ) -> Iterator[tuple[TiledSlide, Decisions]]:
+        for slide, status, scores in judge(study, slides):
+            if len(slide) and Status.OK not in status:
+                study.fail(slide.id, f"{slide.entry.path}: {outcome(status)[1]}")
+                continue
+            label = labels[study.rows(slide.id)]
+            decisions = Decisions.of(
+                study.classes, slide.grid, slide.corners, status, scores, label, study.tiles
+            )
+            if self._settings.choose_per == "slide":
+                decisions = decisions.unanimous(slide.tissue)
+            yield slide, decisions
 
     def _write(self, decided: Sequence[tuple[TiledSlide, Decisions]]) -> None:
         settings = self._settings

@@ -113,7 +113,7 @@ def check_alignment(slide: Slide, candidate: Candidate) -> Alignment:
         return Alignment(False, message, score, "offset")
     if found.significance >= (_LIKELY if score >= _WEAK_SCORE else _CLEAR):
         return lined_up
-    if found.significance <= -_CLEAR:
+    if found.significance <= -_CLEAR or score <= -2 * _STRONG_SCORE:
         message = "marks everything but the nuclei. Invert it, so that the background is zero"
         return Alignment(False, message, score, "inverted")
     if inside and found.blobs < _ENOUGH_BLOBS:

@@ -25,6 +25,8 @@ from qcnet.core.records import Patches, Status
 from qcnet.study.slide import OpenSources, Sources, TiledSlide
 
 SHARD_PATCHES = 128
+NETWORK_SHARD_PATCHES = 64
+"""A network takes seconds over a shard, and cores stand idle while the last ones finish."""
 _BATCH_PATCHES = 16
 _PATCHES_WORTH_PROCESSES = 4000
 """Divided by the workers, since the more threads there are, the longer each waits for Python."""
@@ -47,6 +49,7 @@ class Extractor(ABC):
 
     name: str
     in_threads = False
+    shard_patches = SHARD_PATCHES
 
     @abstractmethod
     def key(self, sources: Sources) -> object:
@@ -188,7 +191,7 @@ class PatchTable:
 def _shards(slide: TiledSlide, extractor: Extractor) -> Iterator[_Shard]:
     sources = slide.sources
     key = digest(sources.key, slide.grid, extractor.key(sources))
-    for start in range(0, len(slide), SHARD_PATCHES):
-        corners = slide.corners[start : start + SHARD_PATCHES]
+    for start in range(0, len(slide), extractor.shard_patches):
+        corners = slide.corners[start : start + extractor.shard_patches]
         path = sources.cache / extractor.name / key / f"{digest(corners.tolist())}.npy"
         yield _Shard(extractor, sources, slide.grid, corners, path)

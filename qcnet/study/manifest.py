@@ -49,6 +49,14 @@ def read_inputs(
     return [replace(entry, default_mpp=mpp) for entry in entries]
 
 
+def candidates_of(entries: Sequence[SlideEntry]) -> dict[str, Path | float]:
+    """Every candidate's name, in the order of the columns, with one slide's source of it."""
+    fullest = max(entries, key=lambda entry: len(entry.candidates))
+    return {
+        name: source for each in (fullest, *entries) for name, source in each.candidates.items()
+    }
+
+
 def has_imports(entries: Iterable[SlideEntry]) -> bool:
     """Whether any slide has a candidate from a file."""
     return any(isinstance(each, Path) for entry in entries for each in entry.candidates.values())

@@ -22,6 +22,7 @@ class StudySettings:
         classes: Classify every tile as one of these, such as viable necrotic background,
             instead of choosing between candidates. By default the checkpoint's or the study's.
         region_field: Where Aperio XML regions keep their label, if it cannot be found unaided.
+        check_alignment: Refuse a slide if one of its candidates does not line up with the tissue.
         workers: Processes for preparing and loading patches; 0 for none. By default, to suit
             the machine.
         scheduler: The address of a Dask scheduler, to prepare, predict and simulate on a cluster.
@@ -33,6 +34,7 @@ class StudySettings:
     gains: list[float] | None = None
     classes: list[str] | None = None
     region_field: str | None = None
+    check_alignment: bool = True
     workers: int | None = None
     scheduler: str | None = None
     seed: int = 0

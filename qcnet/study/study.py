@@ -17,9 +17,10 @@ from qcnet.core.geometry import DEFAULT_PATCH_PX, Grid
 from qcnet.core.parallel import parallel_map
 from qcnet.core.progress import say
 from qcnet.core.records import VERDICTS, Patches, PatchId, SlideEntry
+from qcnet.study.admission import import_ahead, misalignment
 from qcnet.study.cache import Extractor, PatchTable, Rows
 from qcnet.study.labels import STUDY_FORMAT, LabelStore
-from qcnet.study.manifest import has_imports, read_inputs
+from qcnet.study.manifest import candidates_of, has_imports, read_inputs
 from qcnet.study.provenance import note_files, warn_of_replacements
 from qcnet.study.settings import StudySettings
 from qcnet.study.slide import TiledSlide
@@ -57,17 +58,16 @@ class Study:
             if has_imports(entries):
                 say("The candidate columns are not used, since tiles are being classified.")
             entries = [replace(each, candidates={}) for each in entries]
-        sources = {name: source for each in entries for name, source in each.candidates.items()}
-        fullest = max(entries, key=lambda each: len(each.candidates))  # it has the columns' order
-        candidates = tuple({**fullest.candidates, **sources})
-        self.classes = named or candidates
+        sources = candidates_of(entries)
+        self.classes = named or tuple(sources)
         self.gains = tuple(each for each in sources.values() if not isinstance(each, Path))
         self.entries = entries
         self.failures: dict[str, str] = {}
         self.folder.mkdir(parents=True, exist_ok=True)
         self.labels = LabelStore(self.folder / "labels.sqlite")
 
-        tile = partial(_tile, candidates, self.folder / "cache", self.patch_px)
+        cache, aligned = self.folder / "cache", settings.check_alignment
+        tile = partial(_tile, tuple(sources), cache, self.patch_px, aligned)
         self.slides: list[TiledSlide] = []
         found = parallel_map(tile, entries, "Finding tissue", settings.pool, threads=True)
         for entry, slide in zip(entries, found, strict=True):
@@ -95,9 +95,11 @@ class Study:
         The study remembers its `patch_px`, `gains` and `classes`, so they need be given only once.
         """
         settings = settings or StudySettings()
-        gains = settings.gains or remembered(Path(folder)).get("gains")
         paths = [inputs] if isinstance(inputs, str | Path) else inputs
-        study = cls(read_inputs(paths, settings.mpp, gains), folder, settings)
+        entries = study_entries(paths, Path(folder), settings)
+        if not named_classes(settings, Path(folder)):
+            import_ahead(entries, Path(folder).absolute() / "cache", settings.pool)
+        study = cls(entries, folder, settings)
         if not study.slides:
             raise NoSlidesError(next(iter(study.failures.values())))
         require(len(study), "No slide has any tissue, so the pool is empty. Check the slides.")
@@ -206,6 +208,13 @@ def remembered(folder: Path) -> dict[str, Any]:
     return stored
 
 
+def study_entries(
+    inputs: Iterable[str | Path], folder: Path, settings: StudySettings
+) -> list[SlideEntry]:
+    """The slides in the inputs, at the gains of the settings or else of the study."""
+    return read_inputs(inputs, settings.mpp, settings.gains or remembered(folder).get("gains"))
+
+
 def named_classes(settings: StudySettings, folder: Path) -> tuple[str, ...]:
     """The kinds of tissue that the settings, or else the study, name. Empty for candidates."""
     if settings.classes is None and not settings.gains:
@@ -214,12 +223,13 @@ def named_classes(settings: StudySettings, folder: Path) -> tuple[str, ...]:
 
 
 def _tile(
-    classes: tuple[str, ...], cache: Path, patch_px: int, entry: SlideEntry
+    classes: tuple[str, ...], cache: Path, patch_px: int, aligned: bool, entry: SlideEntry
 ) -> TiledSlide | str:
     if problem := entry.lacks(classes):
         return problem
     ordered = replace(entry, candidates={name: entry.candidates[name] for name in classes})
     try:
-        return TiledSlide.of(ordered, cache, patch_px)
+        slide = TiledSlide.of(ordered, cache, patch_px)
+        return (aligned and misalignment(ordered, cache)) or slide
     except SlideError as error:
         return str(error)

@@ -1,6 +1,6 @@
 """What the latest model says of every patch, worked out once for the heatmap and the queue."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -10,8 +10,8 @@ from qcnet.active.loop import Loop
 from qcnet.core.progress import bar
 from qcnet.core.records import Status
 from qcnet.learn.model import Model
-from qcnet.prediction.decisions import PROBABILITY, QUALITY, REJECTION, Decisions
-from qcnet.study.cache import Rows
+from qcnet.prediction.decisions import Decisions, model_scores
+from qcnet.study.cache import Rows, Values
 from qcnet.study.slide import TiledSlide
 
 
@@ -56,18 +56,14 @@ class ScoredLoop(Loop):
     def _decide(self, model: Model, slide: TiledSlide, advance: Callable[[int], None]) -> Decisions:
         table, rows = self.study.table(model.encoder), self.study.rows(slide.id)
         classes, status = self.study.classes, table.status[rows]
-        columns = {PROBABILITY + name: np.full(len(rows), np.nan, np.float32) for name in classes}
-        readable, done = np.flatnonzero(status == Status.OK), 0
-        for values in table.batches(rows[readable]):
-            places, done = readable[done : done + len(values)], done + len(values)
-            found = dict(zip(columns, model.probabilities(values).T, strict=False))
-            if (quality := model.quality(values)) is not None:
-                found |= {QUALITY + name: quality[:, k] for k, name in enumerate(classes)}
-            if (rejection := model.rejection(values)) is not None:
-                found[REJECTION] = rejection
-            for name, column in found.items():
-                columns.setdefault(name, np.full(len(rows), np.nan, np.float32))[places] = column
-            advance(len(values))
+        readable = np.flatnonzero(status == Status.OK)
+
+        def batches() -> Iterator[Values]:
+            for values in table.batches(rows[readable]):
+                yield values
+                advance(len(values))
+
+        columns = model_scores(model, classes, len(rows), readable, batches())
         return Decisions.of(
             classes, slide.grid, slide.corners, status, columns, None, self.study.tiles
         )

@@ -8,9 +8,8 @@ from pathlib import Path
 
 from qcnet.core.errors import QcnetError, require
 from qcnet.study.labels import LabelStore
-from qcnet.study.manifest import read_inputs
 from qcnet.study.slide import TiledSlide
-from qcnet.study.study import named_classes, remembered
+from qcnet.study.study import named_classes, study_entries
 from qcnet.web.coach import Coach
 from qcnet.web.desk import Desk
 from qcnet.web.export import Export
@@ -32,8 +31,7 @@ class Session:
         settings = replace(settings, learner=settings.learner_for(tiles=bool(classes)))
         self.folder, self.settings = out.absolute(), settings
         LabelStore(self.folder / "labels.sqlite")  # a damaged one is refused before serving
-        gains = settings.gains or remembered(out).get("gains")
-        self.entries = read_inputs(inputs, settings.mpp, gains)
+        self.entries = study_entries(inputs, out, settings)
         self.numbers = {entry.id: number for number, entry in enumerate(self.entries)}
         self.run = secrets.token_hex(8)
         self.desk = Desk()

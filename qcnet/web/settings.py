@@ -18,7 +18,6 @@ class LabelSettings(LearningSettings):
             changing this.
         refit_every: Answers between refits; 0 refits only on request. By default 5 for a quick
             learner such as the scorer, and 40 for a slow one.
-        check_alignment: Leave out slides whose candidates do not line up with the tissue.
         background: When classifying tiles, the classes that the export does not count as tissue.
             By default, the one named background.
     """
@@ -26,7 +25,6 @@ class LabelSettings(LearningSettings):
     port: int | None = None
     host: str = "127.0.0.1"
     refit_every: int | None = None
-    check_alignment: bool = True
     background: list[str] | None = None
 
     def __post_init__(self) -> None:

@@ -79,7 +79,9 @@ def test_bad_slides_fail_by_name_and_the_rest_are_finished(lab):
     assert lab.predict(lab.manifest(rows[4]), "--check_alignment", "false") == 0
 
 
-def test_an_unexpected_error_fails_only_its_slide(lab):
+@pytest.mark.parametrize("batch", [1, 5000], ids=["overlapping", "together"])
+def test_an_unexpected_error_fails_only_its_slide(lab, monkeypatch, batch):
+    monkeypatch.setattr("qcnet.runs.predict._BATCH_PATCHES", batch)
     manifest = lab.manifest(*(lab.slide(name) for name in "abc"))
     lab.out.mkdir()
     (lab.out / "b").write_text("A file where the folder should go")
@@ -181,3 +183,17 @@ def test_moved_results_are_still_up_to_date(lab, capsys):
     before = stamps(moved / "a")
     assert lab.run("predict", manifest, "--out", moved, "--checkpoint", lab.model) == 0
     assert stamps(moved / "a") == before and "Up to date" in capsys.readouterr().err
+
+
+def test_writing_behind_the_scoring_changes_no_output(lab, monkeypatch):
+    def outputs():
+        assert lab.predict(manifest, "--workers", 2) == 0
+        found = [path.read_bytes() for path in sorted(lab.out.glob("[abc]/*"))], lab.table()
+        shutil.rmtree(lab.out)
+        return found
+
+    manifest = lab.manifest(*(lab.slide(name, seed=seed) for seed, name in enumerate("abc")))
+    expected = outputs()
+    monkeypatch.setattr("qcnet.runs.predict._BATCH_PATCHES", 1)
+    monkeypatch.setattr("qcnet.runs.predict._PATCHES_WORTH_PROCESSES", 1)
+    assert outputs() == expected and len(expected[0]) == 12

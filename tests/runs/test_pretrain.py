@@ -82,7 +82,9 @@ def test_held_out_nuclei_never_reach_the_weights(manifest, tmp_path):
     before = trained(manifest, tmp_path / "before")
     path = manifest.parent / "truth/case_03.png"
     Image.fromarray(np.asarray(Image.open(path))[::-1]).save(path)
-    assert same(trained(manifest, tmp_path / "after"), before)
+    assert same(
+        trained(manifest, tmp_path / "after", replace(BRIEF, check_alignment=False)), before
+    )
 
 
 def test_training_goes_on_from_a_checkpoint(manifest, tmp_path):

@@ -188,3 +188,39 @@ raise SystemExit(main("simulate cohort.csv --out out --patch_px 64 {SIMULATION}"
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 2 and "free space" in done.stderr and "Traceback" not in done.stderr
     assert run("simulate", SIMULATION) == 0
+
+
+@pytest.mark.parametrize(("command", "options"), [("train", FOREST), ("simulate", SIMULATION)])
+def test_a_misaligned_candidate_is_not_learnt_from(capsys, command, options):
+    Image.fromarray(~np.asarray(Image.open("fat/s3.png"))).save("fat/s3.png")
+    assert run(command, options) == 1
+    said = capsys.readouterr().err
+    assert "fat/s3.png (candidate 'fat') marks everything but" in said and "36 " in said
+    assert run(command, f"{options} --check_alignment false") == 0
+
+
+@pytest.mark.parametrize(
+    ("calls", "unwanted"),
+    [
+        ([f"train {FOREST}", "train --learner SVM", f"simulate {SIMULATION}", "predict"], "torch"),
+        (["train", "predict"], "pytorch_lightning"),
+    ],
+)
+def test_a_command_imports_only_what_its_learner_needs(calls, unwanted):
+    assert unwanted not in imported_by(calls)
+
+
+def test_a_rerun_of_predict_with_nothing_to_do_needs_no_torch():
+    assert run("predict") == 0
+    assert "torch" not in imported_by(["predict"])
+
+
+def imported_by(calls):
+    script = f"""
+import sys
+from qcnet.cli.main import main
+for call in {calls}:
+    assert main([*call.split(), *"cohort.csv --out out --patch_px 64 --workers 0".split()]) == 0
+print(*sys.modules)
+"""
+    return subprocess.check_output([sys.executable, "-c", script], text=True).split()

@@ -11,8 +11,7 @@ from qcnet.core.once import recall_json
 from qcnet.core.parallel import Workers, parallel_map
 from qcnet.core.records import SlideEntry
 from qcnet.slides.alignment import Alignment, check_alignment
-from qcnet.study.slide import OpenSources, Sources, TiledSlide
-from qcnet.study.study import Study
+from qcnet.study.slide import OpenSources, Sources
 
 _BYTES_WORTH_PROCESSES = 100 << 20
 
@@ -30,16 +29,15 @@ def alignment(entry: SlideEntry, name: str, cache: Path) -> Alignment | None:
     return Alignment(**recall_json(cache / "alignment" / f"{alone.key}.json", measure))
 
 
-def refuse_misaligned(study: Study) -> None:
-    """Fail each slide that has a misaligned candidate.
-
-    Their patches stay among the study's rows, so callers must leave out `study.failures`.
-    """
-    workers = study.settings.pool
-    problems = parallel_map(_problem, study.slides, "Checking alignment", workers, threads=True)
-    for slide, problem in zip(study.slides, problems, strict=True):
-        if problem:
-            study.fail(slide.id, problem)
+def misalignment(entry: SlideEntry, cache: Path) -> str | None:
+    """Why a slide is refused, if one of its candidates does not line up."""
+    for name, source in entry.candidates.items():
+        if (verdict := alignment(entry, name, cache)) and not verdict.ok:
+            return (
+                f"{source} (candidate '{name}') {verdict.message}. "
+                "If it is right as it is, pass --check_alignment false."
+            )
+    return None
 
 
 def import_ahead(entries: Sequence[SlideEntry], cache: Path, workers: Workers) -> None:
@@ -62,17 +60,3 @@ def _import(cache: Path, entry: SlideEntry) -> None:
 
 def _alone(entry: SlideEntry, name: str) -> SlideEntry:
     return replace(entry, candidates={name: entry.candidates[name]})
-
-
-def _problem(slide: TiledSlide) -> str | None:
-    for name, source in slide.entry.candidates.items():
-        try:
-            verdict = alignment(slide.entry, name, slide.sources.cache)
-        except SlideError as error:
-            return str(error)
-        if verdict and not verdict.ok:
-            return (
-                f"{source} (candidate '{name}') {verdict.message}. "
-                "If it is right as it is, pass --check_alignment false."
-            )
-    return None
