@@ -128,9 +128,5 @@ class _FreeTiles:
     def probabilities(self) -> NDArray[np.float32]:
         return self.view.weights[self.tiles].astype(np.float32)
 
-    @property
-    def slides(self) -> NDArray[np.int32]:
-        return np.zeros(len(self), np.int32)
-
     def contrasts(self, positions: NDArray[np.intp]) -> None:
         return None

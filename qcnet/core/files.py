@@ -3,12 +3,17 @@
 import hashlib
 import json
 import os
+import platform
+import re
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 
+_DRAFT = re.compile(r"\.(?P<machine>\w{8})-(?P<pid>\d{1,9})-\w{8}\.partial")
+_DAY_SECONDS = 86_400
 _SAMPLES = 16
 _SAMPLE_BYTES = 64 << 10
 
@@ -17,8 +22,10 @@ _SAMPLE_BYTES = 64 << 10
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a path to write to, which becomes `path` only if the block finishes."""
     path.parent.mkdir(parents=True, exist_ok=True)
+    _sweep(path.parent)
     # Beside the target, since a rename is atomic only within one file system.
-    draft = path.with_name(f".{uuid.uuid4().hex[:12]}.partial{path.suffix}")
+    writer = f"{_machine()}-{os.getpid()}-{uuid.uuid4().hex[:8]}"
+    draft = path.with_name(f".{writer}.partial{path.suffix}")
     try:
         yield draft
         with draft.open("rb+") as file:
@@ -31,6 +38,25 @@ def atomic(path: Path) -> Iterator[Path]:
     finally:
         with suppress(OSError):  # it is gone, or the disk's own error is on its way up
             draft.unlink()
+
+
+@lru_cache(maxsize=1 << 12)
+def _sweep(folder: Path) -> None:
+    """Delete the drafts of killed processes: this machine's at once, another's after a day."""
+    for draft in folder.glob(".*.partial*"):
+        if writer := _DRAFT.match(draft.name):
+            import psutil  # seldom needed, and `qcnet --help` waits for this module
+
+            with suppress(OSError):
+                dead = writer["machine"] == _machine() and not psutil.pid_exists(int(writer["pid"]))
+                if dead or time.time() - draft.stat().st_mtime > _DAY_SECONDS:
+                    draft.unlink()
+
+
+@cache
+def _machine() -> str:
+    """Containers may share a host's name, but they number their processes apart."""
+    return digest(platform.node(), os.path.realpath("/proc/self/ns/pid").rpartition(":")[2])[:8]
 
 
 def write_text(path: Path, text: str) -> None:

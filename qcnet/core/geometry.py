@@ -2,13 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from itertools import product
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
 
 REFERENCE_MPP = 0.25
 """The resolution, in µm/px, at which `patch_px` is counted."""
 
 DEFAULT_PATCH_PX = 512
+MAX_SIDE_PX = 1_000_000
+"""Of a slide or a mask."""
+BLOCK_PATCHES = 8
+"""Patches are listed and read in blocks this many a side, to share their decoded tiles."""
 
 Size = tuple[int, int]
 """Width and height in pixels."""
@@ -93,6 +103,18 @@ class Grid:
         return Box(
             x, y, min(self.patch_width, self.width - x), min(self.patch_height, self.height - y)
         )
+
+    def touching(self, box: Box) -> Iterator[Box]:
+        """The patches that a box touches, in reading order."""
+        if inside := box.intersection(Box(0, 0, self.width, self.height)):
+            first = self.box(inside.x, inside.y)
+            ys = range(first.y, inside.bottom, self.patch_height)
+            xs = range(first.x, inside.right, self.patch_width)
+            yield from (self.box(x, y) for y, x in product(ys, xs))
+
+    def cells(self, corners: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """The rows and columns, in an array of `shape`, of the patches with (N, 2) corners."""
+        return corners[:, 1] // self.patch_height, corners[:, 0] // self.patch_width
 
     def window(self, x: int, y: int) -> Box:
         """What a model sees of that patch: a full-size box, moved inward at the slide's edge.

@@ -16,10 +16,9 @@ from numpy.typing import NDArray
 from PIL import PngImagePlugin
 
 from qcnet.core.errors import SlideError, UnreadableRegionError
-from qcnet.core.geometry import Box
+from qcnet.core.geometry import MAX_SIDE_PX, Box, Grid
 
 SUFFIXES = (".png", ".tif", ".tiff", ".btf", ".tf8")
-MAX_SIDE_PX = 1_000_000
 MAX_PIECE_BYTES = 1 << 29
 """The most that is decoded at once: a whole PNG, or one tile or compressed strip of a TIFF."""
 
@@ -34,13 +33,16 @@ Labels = NDArray[np.integer[Any]]
 class LabelImage:
     """The raw values of a mask image, read by box. Of a pyramid, only the base is used.
 
+    Args:
+        classes: The values are classes, so zero is one like any other and nothing is repaired.
+
     Attributes:
         size: Width and height in the image's own pixels.
         random_access: Whether reading a box is cheap. If not, read a `write_tiled` copy instead.
     """
 
-    def __init__(self, path: Path):
-        self.path = path
+    def __init__(self, path: Path, classes: bool = False):
+        self.path, self._classes = path, classes
         self._page: Any = None
         with self._decoding():
             if path.suffix.lower() == ".png":
@@ -62,8 +64,8 @@ class LabelImage:
         kept = _CACHE_BYTES // max(piece_bytes, 1) if self.random_access else 0
         self._piece = lru_cache(max(kept, 1))(self._decode_piece)
 
-    def __reduce__(self) -> tuple[type[LabelImage], tuple[Path]]:
-        return type(self), (self.path,)
+    def __reduce__(self) -> tuple[type[LabelImage], tuple[Path, bool]]:
+        return type(self), (self.path, self._classes)
 
     def read(self, box: Box) -> Labels:
         """The values in a box, which is zero where it overhangs.
@@ -81,8 +83,7 @@ class LabelImage:
         if self._small:
             yield Box(0, 0, *self.size)
             return
-        width, height = self._piece_size
-        across, down = -(-self.size[0] // width), -(-self.size[1] // height)
+        (width, height), (down, across) = self._piece_size, self._grid.shape
         stored = np.array(self._page.databytecounts[: across * down], float)
         # A blank tile compresses best, so sizes point to the nuclei without any decoding.
         weights = (stored - stored[stored > 0].min(initial=np.inf)).clip(0) + 1e-6 * (stored > 0)
@@ -135,15 +136,12 @@ class LabelImage:
             )
         rows = _TILE_PX if self._contiguous else page.rowsperstrip
         self._piece_size = (page.tilewidth, page.tilelength) if page.is_tiled else (width, rows)
+        self._grid = Grid(*self.size, *self._piece_size)
         return int(self._piece_size[0] * self._piece_size[1] * page.nbytes // (width * height))
 
     def _pieces(self, box: Box) -> Iterator[tuple[Box, Labels]]:
-        width, height = self._piece_size
         inside = box.intersection(Box(0, 0, *self.size)) or Box(0, 0, 1, 1)
-        for y in range(inside.y - inside.y % height, inside.bottom, height):
-            for x in range(inside.x - inside.x % width, inside.right, width):
-                place = Box(x, y, min(width, self.size[0] - x), min(height, self.size[1] - y))
-                yield place, self._piece(place)
+        return ((place, self._piece(place)) for place in self._grid.touching(inside))
 
     def _decode_piece(self, place: Box) -> Labels:
         with self._decoding(UnreadableRegionError):
@@ -155,7 +153,7 @@ class LabelImage:
         if self._contiguous:
             stored = np.memmap(self.path, self._dtype, "r", page.dataoffsets[0], page.shaped)
             return np.concatenate(stored[:, 0, place.y : place.bottom], axis=-1)
-        across, down = -(-self.size[0] // width), -(-self.size[1] // height)
+        down, across = self._grid.shape
         first = place.y // height * across + place.x // width
         planes = []
         with self.path.open("rb") as file:
@@ -180,6 +178,8 @@ class LabelImage:
                     stored = page.asarray(squeeze=False, maxworkers=1)
                     palette = np.empty((0, 3)) if page.colormap is None else page.colormap.T
                 samples = np.concatenate(stored[:, 0], axis=-1)
+        if self._classes:
+            return self._values(samples)
         channels = samples.shape[2]
         if channels in (2, 4) and not samples[..., :-1].any() and not samples[..., -1].all():
             samples = samples[..., -1:]  # black nuclei on a transparent ground
@@ -193,6 +193,11 @@ class LabelImage:
 
     def _values(self, samples: NDArray[Any]) -> Labels:
         """One whole number for each pixel of a (rows, columns, channels) array."""
+        if self._classes and samples.shape[2] > 1:
+            raise SlideError(
+                f"{self.path} has {samples.shape[2]} channels. Save a class mask as one channel "
+                "that holds each class's number."
+            )
         if samples.dtype.kind == "f":
             if not np.array_equal(samples, np.floor(samples)):
                 raise SlideError(
@@ -200,7 +205,7 @@ class LabelImage:
                     "Threshold it to make a mask."
                 )
             samples = samples.astype(np.int32)
-        if samples.dtype.kind == "i":
+        if samples.dtype.kind == "i" and not self._classes:
             samples = np.maximum(samples, 0)
         if samples.dtype.kind == "b":
             samples = (samples.view(np.uint8) > 0).view(np.uint8)  # Pillow stores true as 255

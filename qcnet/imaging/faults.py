@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from qcnet.imaging.clumps import without_small
 from qcnet.imaging.noise import Field, blurred, smooth_noise
 from qcnet.imaging.stains import concentrations
 
@@ -103,8 +104,8 @@ def thresholded(rgb: NDArray[np.uint8], mpp: float, gain: float, rng: np.random.
         radius_px = rng.uniform(0.2, 1) / mpp
         mask = _dilated(~_dilated(~mask, radius_px), radius_px)
     if rng.random() < 0.7:
-        mask = ~_without_specks(~mask, rng.uniform(5, 80) / mpp**2)
-    return _without_specks(mask, rng.uniform(0, 10) / mpp**2)
+        mask = ~without_small(~mask, rng.uniform(5, 80) / mpp**2)
+    return without_small(mask, rng.uniform(0, 10) / mpp**2)
 
 
 def random_candidate(
@@ -144,8 +145,3 @@ def _dilated(mask: Mask, radius_px: float) -> Mask:
     """Grow by a disc, and by at least one pixel."""
     distance = cv2.distanceTransform((~mask).astype(np.uint8), cv2.DIST_L2, 5)
     return distance <= max(1, radius_px)
-
-
-def _without_specks(mask: Mask, area_px: float) -> Mask:
-    pieces = instances(mask)
-    return mask & (np.bincount(pieces.ravel()) >= area_px)[pieces]

@@ -54,8 +54,7 @@ def heatmap(
             `cell_side` pixels a side, and those clipped by the slide's edge are clipped here too.
     """
     cells = np.full((*grid.shape, 4), (255, 255, 255, 0), np.uint8)
-    columns, rows = (corners // (grid.patch_width, grid.patch_height)).T
-    cells[rows, columns] = np.c_[colours, np.full(len(colours), 255)]
+    cells[grid.cells(corners)] = np.c_[colours, np.full(len(colours), 255)]
     side = cell_side(grid)
     across, down = size or (None, None)
     cells = cells.take(_cells(grid.width, grid.patch_width, side, across), axis=1)

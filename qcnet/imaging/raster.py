@@ -13,18 +13,23 @@ from qcnet.core.geometry import Box, Size
 _BLOCK_PX = 4096
 
 
+def rings_of(polygons: NDArray[np.object_]) -> NDArray[np.object_]:
+    """A geometry for each ring. A polygon with only one stands for it, as making rings is slow."""
+    plain = (shapely.get_type_id(polygons) == shapely.GeometryType.POLYGON) & (
+        shapely.get_num_interior_rings(polygons) == 0
+    )
+    if plain.all():
+        return polygons
+    return np.r_[polygons[plain], shapely.get_rings(shapely.get_parts(polygons[~plain]))]
+
+
 def rasterise(polygons: NDArray[np.object_], box: Box, size: Size) -> NDArray[np.bool_]:
     """Draw valid polygons within a box at `size`. Holes are kept, and overlaps do not cancel.
 
     Shells must run anticlockwise and holes clockwise, as `shapely.orient_polygons` leaves them.
     """
     width, height = size
-    plain = (shapely.get_type_id(polygons) == shapely.GeometryType.POLYGON) & (
-        shapely.get_num_interior_rings(polygons) == 0
-    )
-    if not plain.all():
-        polygons = np.r_[polygons[plain], shapely.get_rings(shapely.get_parts(polygons[~plain]))]
-    points, ring = shapely.get_coordinates(polygons, return_index=True)
+    points, ring = shapely.get_coordinates(rings_of(polygons), return_index=True)
     # In these units pixel centres are whole numbers.
     x = (points[:, 0] - box.x) * (width / box.width) - 0.5
     y = (points[:, 1] - box.y) * (height / box.height) - 0.5

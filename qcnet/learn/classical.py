@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from qcnet.core.card import Card, unreadable, vet_archive
 from qcnet.core.files import atomic
@@ -22,6 +22,7 @@ from qcnet.learn.forest import RandomForest
 from qcnet.learn.learners import Forest, Learner
 from qcnet.learn.model import Model
 from qcnet.learn.skops_import import import_skops
+from qcnet.learn.vetting import vet_estimator
 from qcnet.study.cache import Encoder, Values
 from qcnet.study.slide import Sources
 from qcnet.study.tiles import TileFeatures
@@ -71,11 +72,6 @@ class ClassicalModel(Model):
         probabilities[:, self.estimator.classes_] = self.estimator.predict_proba(values)
         return probabilities
 
-    def _as_patches(self, images: ArrayLike, masks: ArrayLike | None) -> Patches:
-        patches = super()._as_patches(images, masks)
-        # Tile features resize for themselves, and going by way of another size would blur texture.
-        return replace(patches, rgb=np.asarray(images)) if self.card.feature_mpp else patches
-
     def save(self, path: Path) -> None:
         stored = {"qcnet": self.card.stored()}
         if isinstance(self.estimator, RandomForest):
@@ -94,12 +90,13 @@ class ClassicalModel(Model):
         except Exception as error:  # a damaged file fails in any way at all
             raise unreadable(path) from error
         card = Card.of(stored, path)
-        if hasattr(stored.get("estimator"), "predict_proba"):
-            return cls(stored["estimator"], card)
-        names = TILE_FEATURE_NAMES if card.feature_mpp else FEATURE_NAMES
+        sizes = len(TILE_FEATURE_NAMES if card.feature_mpp else FEATURE_NAMES), len(card.classes)
         try:
-            return cls(RandomForest.of(stored["forest"], len(names), len(card.classes)), card)
-        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            if "forest" in stored:
+                return cls(RandomForest.of(stored["forest"], *sizes), card)
+            vet_estimator(stored["estimator"], *sizes)
+            return cls(stored["estimator"], card)
+        except Exception as error:
             raise unreadable(path) from error
 
 

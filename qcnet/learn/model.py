@@ -1,6 +1,7 @@
 """What every fitted model offers."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from pathlib import Path
 from typing import ClassVar, Self
 
@@ -13,6 +14,8 @@ from qcnet.core.records import PATCH_SIDE, Patches
 from qcnet.imaging.resize import resize, resize_mask
 from qcnet.study.cache import Encoder, Values
 from qcnet.study.study import Study
+
+_BATCH_PATCHES = 64
 
 
 class Model(ABC):
@@ -78,22 +81,31 @@ class Model(ABC):
             masks: (N, K, H, W), above zero on each candidate's nuclei. The SVM and the forest
                 need none.
         """
-        return self.probabilities(self.encoder(self._as_patches(images, masks)))
+        batches = self._as_patches(images, masks)
+        return np.concatenate([self.probabilities(self.encoder(each)) for each in batches])
 
-    def _as_patches(self, images: ArrayLike, masks: ArrayLike | None) -> Patches:
+    def _as_patches(self, images: ArrayLike, masks: ArrayLike | None) -> Iterator[Patches]:
+        """A few at a time, so that memory does not grow with their number."""
         rgb = np.asarray(images)
         require(
             rgb.dtype == np.uint8 and rgb.ndim == 4 and rgb.shape[3] == 3 and rgb.size,
             f"Images must be uint8 of shape (N, H, W, 3), not {rgb.dtype} of shape {rgb.shape}.",
         )
-        size = PATCH_SIDE, PATCH_SIDE
-        resized = np.stack([resize(image, size) for image in rgb])
         if masks is None:
             require(not self.encoder.reads_masks, f"The {self.card.kind} needs masks too.")
-            return Patches(resized, np.zeros((len(rgb), 0, *size), bool))
-        binary = np.asarray(masks) > 0
-        given = binary.shape[1] if binary.ndim == 4 else "K"
-        count = given if self.any_candidates else len(self.card.classes)
-        expected = (len(rgb), count, *rgb.shape[1:3])
-        require(binary.shape == expected, f"Masks must have shape {expected}, not {binary.shape}.")
-        return Patches(resized, np.array([[resize_mask(m, size) for m in each] for each in binary]))
+            given = np.zeros((len(rgb), 0, *rgb.shape[1:3]), bool)
+        else:
+            given = np.asarray(masks)
+            own = given.shape[1] if given.ndim == 4 else "K"
+            shape = (
+                len(rgb),
+                own if self.any_candidates else len(self.card.classes),
+                *rgb.shape[1:3],
+            )
+            require(given.shape == shape, f"Masks must have shape {shape}, not {given.shape}.")
+        # Tile features resize for themselves, and going by way of another size would blur texture.
+        size = (rgb.shape[2], rgb.shape[1]) if self.card.feature_mpp else (PATCH_SIDE, PATCH_SIDE)
+        for start in range(0, len(rgb), _BATCH_PATCHES):
+            part = slice(start, start + _BATCH_PATCHES)
+            marks = [[resize_mask(mask > 0, size) for mask in each] for each in given[part]]
+            yield Patches(np.stack([resize(image, size) for image in rgb[part]]), np.array(marks))

@@ -143,8 +143,11 @@ class ScorerModel(Model):
         return self.quality(self._embed(images, masks, mpp))
 
     def _embed(self, images: ArrayLike, masks: ArrayLike | None, mpp: float) -> Values:
-        patches = self._as_patches(images, masks)
-        return Embeddings(self.network, round(np.shape(images)[1] * mpp / REFERENCE_MPP))(patches)
+        images, values = np.asarray(images), []
+        for patches in self._as_patches(images, masks):
+            patch_px = round(images.shape[1] * mpp / REFERENCE_MPP)
+            values.append(Embeddings(self.network, patch_px)(patches))
+        return np.concatenate(values)
 
 
 def pretrained(learner: learners.Scorer, study: Study) -> ScorerModel:

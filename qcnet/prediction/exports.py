@@ -71,8 +71,7 @@ def write_class_map(path: Path, decisions: Decisions) -> None:
     """Write a class mask with one pixel for each tile."""
     grid, classed = decisions.grid, decisions.classed
     cells = np.full(grid.shape, UNANNOTATED, np.uint8)
-    columns, rows = (decisions.corners[classed] // (grid.patch_width, grid.patch_height)).T
-    cells[rows, columns] = decisions.choice[classed]
+    cells[grid.cells(decisions.corners[classed])] = decisions.choice[classed]
     with atomic(path) as draft:
         Image.fromarray(cells).save(draft)
 

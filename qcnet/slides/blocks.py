@@ -7,12 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qcnet.core.errors import UnreadableRegionError
-from qcnet.core.geometry import Box, Size
+from qcnet.core.geometry import BLOCK_PATCHES, Box, Size
 from qcnet.core.records import Status
 from qcnet.imaging.resize import resize
 from qcnet.slides.reader import Slide
 
-_BLOCK = 8  # windows a side, as a study lists its patches
 _MOST_PIXELS = 4096**2
 
 
@@ -27,7 +26,7 @@ def read_windows(
     pixels = np.empty((len(windows), size[1], size[0], 3), np.uint8)
     blocks = defaultdict(list)
     for index, (x, y, width, height) in enumerate(windows):
-        blocks[x // (_BLOCK * width), y // (_BLOCK * height)].append(index)
+        blocks[x // (BLOCK_PATCHES * width), y // (BLOCK_PATCHES * height)].append(index)
     for indices in blocks.values():
         together = _read_together(slide, [windows[index] for index in indices], size)
         for place, index in enumerate(indices):

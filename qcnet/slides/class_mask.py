@@ -1,36 +1,18 @@
 """Tile classes from a class mask: an image whose values are positions in the list of classes."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from qcnet.core.errors import SlideError
 from qcnet.core.geometry import Box, Grid
-from qcnet.formats.labelimage import LabelImage, Labels
+from qcnet.formats.labelimage import LabelImage
 from qcnet.slides.masks import placement
 from qcnet.slides.reader import Slide
 
 UNANNOTATED = 255
 """The value of pixels whose class is not known."""
-
-_SHIFT = 256
-
-
-class _ClassImage(LabelImage):
-    """Values come out `_SHIFT` higher, clear of the repairs that suit masks of nuclei.
-
-    Those would renumber a palette whose commonest colour is black.
-    """
-
-    def _values(self, samples: NDArray[Any]) -> Labels:
-        if samples.shape[2] > 1:
-            raise SlideError(
-                f"{self.path} has {samples.shape[2]} channels. Save a class mask as one channel "
-                "that holds each class's number."
-            )
-        return super()._values(samples).astype(np.int32) + _SHIFT
 
 
 def tile_classes(path: Path, slide: Slide, grid: Grid, classes: int) -> NDArray[np.int16]:
@@ -38,7 +20,7 @@ def tile_classes(path: Path, slide: Slide, grid: Grid, classes: int) -> NDArray[
 
     It is -1 unless more than half of the tile is annotated. The mask may be an even reduction.
     """
-    image = _ClassImage(path)
+    image = LabelImage(path, classes=True)
     frame, scale = placement(image, slide)
     (rows, columns), (width, height) = grid.shape, image.size
     lefts, rights = _spans(columns, grid.patch_width, frame.x, scale[0], width)
@@ -48,9 +30,9 @@ def tile_classes(path: Path, slide: Slide, grid: Grid, classes: int) -> NDArray[
         band = image.read(Box(0, int(tops[row]), width, int(bottoms[row] - tops[row])))
         sums = np.zeros((classes, width + 1), np.int64)
         for index, running in enumerate(sums):
-            np.cumsum(np.count_nonzero(band == index + _SHIFT, axis=0), out=running[1:])
-        if sums[:, -1].sum() + np.count_nonzero(band == UNANNOTATED + _SHIFT) < band.size:
-            stray = np.setdiff1d(band - _SHIFT, [*range(classes), UNANNOTATED])[0]
+            np.cumsum(np.count_nonzero(band == index, axis=0), out=running[1:])
+        if sums[:, -1].sum() + np.count_nonzero(band == UNANNOTATED) < band.size:
+            stray = np.setdiff1d(band, [*range(classes), UNANNOTATED])[0]
             raise SlideError(
                 f"{path} holds the value {stray}, but there are {classes} classes. Number them "
                 f"from 0 in the config's order, and use {UNANNOTATED} where the class is unknown."

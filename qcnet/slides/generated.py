@@ -13,8 +13,6 @@ from qcnet.core.parallel import parallel_map
 from qcnet.formats.pyramid import write_pyramid
 from qcnet.imaging.synthetic import draw_tissue
 
-__all__ = ["generate_cohort", "write_pyramid"]
-
 _JPEG_QUALITY = 92
 _MOST_LABELS = 2**16 - 1
 

@@ -5,8 +5,9 @@ The pixels are OpenSlide's. Whatever is out of the ordinary, damage included, is
 
 from __future__ import annotations
 
-from functools import lru_cache
-from itertools import product
+import math
+from collections.abc import Callable
+from functools import cache, lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -15,11 +16,12 @@ import simplejpeg
 import tifffile
 from numpy.typing import NDArray
 
-from qcnet.core.geometry import Box
+from qcnet.core.geometry import Box, Grid
 
 _VENDORS = ("aperio", "generic-tiff")
 _LARGEST_TILE_PX = 512
-_CACHED_TILES = 128
+_CACHE_BYTES = 192 << 20
+"""Enough that a patch finds the tiles which the segmenter decoded, with two threads at work."""
 _START = b"\xff\xd8"
 _STORED_AS_RGB = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"  # an APP14 segment
 
@@ -30,7 +32,8 @@ class JpegTiles:
     def __init__(self, path: Path, page: tifffile.TiffPage):
         self._path = path
         self._whole = Box(0, 0, page.imagewidth, page.imagelength)
-        self._width, self._height = page.tilewidth, page.tilelength
+        self._grid = Grid(*self._whole.size, page.tilewidth, page.tilelength)
+        self._shape = page.tilelength, page.tilewidth, 3
         self._offsets, self._lengths = np.array(page.dataoffsets), np.array(page.databytecounts)
         # A tile leaves its colour space and its tables to the TIFF.
         colours = _STORED_AS_RGB if page.photometric == tifffile.PHOTOMETRIC.RGB else b""
@@ -63,22 +66,21 @@ class JpegTiles:
         if box.intersection(self._whole) != box:
             return None
         rgb = np.empty((box.height, box.width, 3), np.uint8)
-        xs = range(box.x - box.x % self._width, box.right, self._width)
-        ys = range(box.y - box.y % self._height, box.bottom, self._height)
-        for y, x in product(ys, xs):
-            if (pixels := _decoded(self, x, y)) is None:
+        decoded = _cached(math.prod(self._shape))
+        for tile in self._grid.touching(box):
+            if (pixels := decoded(self, tile.x, tile.y)) is None:
                 return None
-            tile = Box(x, y, self._width, self._height)
             shared = tile.intersection(box) or tile
             rgb[shared.slices(box)] = pixels[shared.slices(tile)]
         return rgb
 
     def decode(self, x: int, y: int) -> NDArray[np.uint8] | None:
         """The tile with this corner, unless it is absent or damaged."""
-        index, shape = y // self._height * self._across + x // self._width, self._tile_shape
+        shape = self._shape
+        index = y // shape[0] * self._grid.shape[1] + x // shape[1]
         try:
             # Twice the raw pixels is more than any JPEG takes, whatever the file claims.
-            length = int(min(self._lengths[index], 2 * np.prod(shape)))
+            length = int(min(self._lengths[index], 2 * math.prod(shape)))
             with self._path.open("rb") as file:
                 file.seek(self._offsets[index])
                 stored = file.read(length)
@@ -91,20 +93,13 @@ class JpegTiles:
             return None
         return np.asarray(pixels, np.uint8) if pixels.shape == shape else None
 
-    @property
-    def _across(self) -> int:
-        return -(-self._whole.width // self._width)
-
-    @property
-    def _tile_shape(self) -> tuple[int, int, int]:
-        return self._height, self._width, 3
-
     def _richest(self) -> Box:
         """The tile that compressed least, which is the likeliest to show a difference."""
-        row, column = divmod(int(self._lengths.argmax()), self._across)
-        tile = Box(column * self._width, row * self._height, self._width, self._height)
-        return tile.intersection(self._whole) or tile
+        row, column = divmod(int(self._lengths.argmax()), self._grid.shape[1])
+        return self._grid.box(column * self._shape[1], row * self._shape[0])
 
 
-_decoded = lru_cache(_CACHED_TILES)(JpegTiles.decode)
-"""One cache for all of a process's slides, since neighbouring patches share tiles."""
+@cache
+def _cached(tile_bytes: int) -> Callable[[JpegTiles, int, int], NDArray[np.uint8] | None]:
+    """One cache for all of a process's tiles of this size, whichever slides they are from."""
+    return lru_cache(_CACHE_BYTES // tile_bytes)(JpegTiles.decode)

@@ -14,14 +14,13 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from qcnet.core.errors import SlideError, UnreadableRegionError
-from qcnet.core.geometry import Box, Size
+from qcnet.core.geometry import MAX_SIDE_PX, Box, Size
 from qcnet.imaging.resize import resize
 from qcnet.slides.jpeg_tiles import JpegTiles
 
 PLAUSIBLE_MPP = (0.05, 5.0)
 """A file's resolution outside this range is a print setting, such as 72 dpi, not a scan's."""
 
-MAX_SIDE_PX = 1_000_000
 
 _LEVEL_TOLERANCE = 1.02  # a pyramid's "4×" level is often 4.008×
 _BLOCK_PIXELS = 4096**2
@@ -99,11 +98,10 @@ class Slide:
         wanted = min(box.width / size[0], box.height / size[1]) * _LEVEL_TOLERANCE
         return max((i for i, each in enumerate(self.downsamples) if each <= wanted), default=0)
 
-    def thumbnail(self, longest_px: int) -> NDArray[np.uint8]:
-        """The whole slide, no larger than `longest_px` either way."""
-        scale = max(1.0, max(self.size) / longest_px)
-        size = max(1, round(self.width / scale)), max(1, round(self.height / scale))
-        return self.read(self.box, size)
+    def read_fitted(self, box: Box, longest_px: int) -> NDArray[np.uint8]:
+        """A box, shrunk if it is larger than `longest_px` either way."""
+        scale = max(1.0, max(box.size) / longest_px)
+        return self.read(box, (max(1, round(box.width / scale)), max(1, round(box.height / scale))))
 
     def __getstate__(self) -> dict[str, Any]:
         kept = {name: value for name, value in self.__dict__.items() if name != "_tiles"}

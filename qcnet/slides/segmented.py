@@ -17,7 +17,7 @@ from qcnet.imaging.runs import REACH_PX, Runs
 from qcnet.imaging.segmenter import DEFAULT_SETTINGS, SegmenterSettings, check_gains
 from qcnet.slides.candidate import Candidate
 from qcnet.slides.reader import Slide
-from qcnet.slides.tiling import TILE_PX, Tiling
+from qcnet.slides.tiling import Tiling
 
 
 def segmented(
@@ -34,11 +34,6 @@ def segmented(
     check_gains(gains)
     tiling = Tiling(slide, [float(gain) for gain in gains], cache, settings)
     return [SegmentedCandidate(tiling, float(gain)) for gain in gains]
-
-
-def tile_side(slide: Slide, settings: SegmenterSettings = DEFAULT_SETTINGS) -> int:
-    """The level-0 width of the tiles, which start at (0, 0). Ask for a tile's patches together."""
-    return TILE_PX * settings.shrinkage(slide.mpp[0])
 
 
 class SegmentedCandidate:
@@ -97,7 +92,7 @@ class SegmentedCandidate:
 
     def _parts(self, box: Box) -> Iterator[tuple[Box, Runs]]:
         """Each tile with tissue that a box of working pixels touches, and the part it touches."""
-        for tile in self._tiling.tiles(box):
+        for tile in self._tiling.grid.touching(box):
             if runs := self._tiling.runs(tile, self._gain):
                 yield tile.intersection(box) or tile, runs
 

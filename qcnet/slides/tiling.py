@@ -6,10 +6,9 @@ Coordinates here are working pixels, each a whole number of level-0 pixels a sid
 from __future__ import annotations
 
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
-from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -56,13 +55,6 @@ class Tiling:
         self._folder = cache / key
         self._surveys: dict[Box, tuple[float, ...]] = {}
 
-    def tiles(self, box: Box) -> Iterator[Box]:
-        """The tiles that a box touches."""
-        if inside := box.intersection(self.box):
-            ys = range(inside.y - inside.y % TILE_PX, inside.bottom, TILE_PX)
-            xs = range(inside.x - inside.x % TILE_PX, inside.right, TILE_PX)
-            yield from (self.grid.box(x, y) for y, x in product(ys, xs))
-
     def level0(self, box: Box) -> Box:
         """The same box in level-0 pixels."""
         across, down = self.factor
@@ -105,7 +97,7 @@ class Tiling:
         ys = np.arange(window.y, window.bottom, _CELL_PX) + _CELL_PX / 2
         xs = np.arange(window.x, window.right, _CELL_PX) + _CELL_PX / 2
         sums = np.zeros((len(ys), len(xs), 8))
-        for tile in self.tiles(window):
+        for tile in self.grid.touching(window):
             *values, tissue = self._survey(tile)
             down = np.maximum(0, 1 - np.abs((ys - tile.y) / TILE_PX - 0.5))
             across = np.maximum(0, 1 - np.abs((xs - tile.x) / TILE_PX - 0.5))

@@ -43,5 +43,4 @@ def _from_mask(study: Study, slide: TiledSlide, path: Path) -> NDArray[np.int16]
         lambda draft: np.save(draft, tile_classes(path, sources.open().slide, grid, classes)),
         np.load,
     )
-    columns, rows = (slide.corners // (grid.patch_width, grid.patch_height)).T
-    return codes[rows, columns]
+    return codes[grid.cells(slide.corners)]

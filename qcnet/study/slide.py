@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from qcnet.core.errors import SlideError, UnreadableRegionError
 from qcnet.core.files import digest, fingerprint
-from qcnet.core.geometry import Box, Grid
+from qcnet.core.geometry import BLOCK_PATCHES, Box, Grid
 from qcnet.core.once import recall
 from qcnet.core.records import PATCH_SIDE, Patches, SlideEntry, Status
 from qcnet.imaging import segmenter
@@ -27,9 +27,6 @@ CACHE_VERSION = 1
 
 MAX_PATCHES = 20_000_000
 """On one slide, glass included."""
-
-_BLOCK = 8
-"""Patches are listed in blocks this many a side, so that neighbours share decoded tiles."""
 
 
 @dataclass(frozen=True)
@@ -149,7 +146,7 @@ class TiledSlide:
             )
         shares = _tissue(slide, grid, cache) if entry.candidates else _scanned(slide, grid)
         rows, columns = np.nonzero(shares > MIN_TISSUE)
-        order = np.lexsort((columns, rows, columns // _BLOCK, rows // _BLOCK))
+        order = np.lexsort((columns, rows, columns // BLOCK_PATCHES, rows // BLOCK_PATCHES))
         rows, columns = rows[order], columns[order]
         corners = np.stack([columns * grid.patch_width, rows * grid.patch_height], axis=1)
         return cls(sources, grid, slide.mpp, corners, shares[rows, columns])
@@ -178,8 +175,7 @@ class TiledSlide:
     @cached_property
     def _indices(self) -> NDArray[np.int32]:
         indices = np.full(self.grid.shape, -1, np.int32)
-        columns, rows = (self.corners // (self.grid.patch_width, self.grid.patch_height)).T
-        indices[rows, columns] = np.arange(len(self))
+        indices[self.grid.cells(self.corners)] = np.arange(len(self))
         return indices
 
 

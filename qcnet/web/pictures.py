@@ -10,6 +10,7 @@ from PIL import Image
 
 from qcnet.core.errors import require
 from qcnet.core.geometry import Box, Size
+from qcnet.imaging.raster import rings_of
 from qcnet.prediction.decisions import Decisions
 from qcnet.slides.candidate import Candidate
 from qcnet.slides.reader import Slide
@@ -32,12 +33,6 @@ def jpeg(rgb: NDArray[np.uint8]) -> bytes:
     # Full chroma, since hue is much of what tells a nucleus from its surroundings.
     Image.fromarray(rgb).save(file, "JPEG", quality=88, subsampling=0)
     return file.getvalue()
-
-
-def fitted(slide: Slide, box: Box, longest_px: int) -> NDArray[np.uint8]:
-    """A box of the slide, shrunk if need be."""
-    scale = max(1.0, max(box.size) / longest_px)
-    return slide.read(box, (max(1, round(box.width / scale)), max(1, round(box.height / scale))))
 
 
 def tile(slide: Slide, halvings: int, column: int, row: int) -> NDArray[np.uint8]:
@@ -70,14 +65,7 @@ def outlines(candidates: Iterable[Candidate], box: Box) -> bytes:
     """
     parts: list[NDArray[np.number]] = [np.empty(0)]
     for candidate in candidates:
-        nuclei = candidate.nuclei(box)
-        # Most nuclei are one ring, and making a ring object of each takes longer than all else.
-        plain = (shapely.get_type_id(nuclei) == shapely.GeometryType.POLYGON) & (
-            shapely.get_num_interior_rings(nuclei) == 0
-        )
-        rings = np.concatenate(
-            [nuclei[plain], shapely.get_rings(shapely.get_parts(nuclei[~plain]))]
-        )
+        rings = rings_of(candidate.nuclei(box))
         points = shapely.get_coordinates(rings) - (box.x, box.y)
         parts += [np.array([len(rings)]), shapely.get_num_coordinates(rings), points.ravel()]
     return np.concatenate(parts, dtype="<f4").tobytes()
@@ -104,8 +92,7 @@ def score_map(slide: TiledSlide, decisions: Decisions, uncertain_above: float) -
 def _on_grid(slide: TiledSlide, values: NDArray[np.number], blank: int) -> bytes:
     grid = slide.grid
     cells = np.full((*grid.shape, *values.shape[1:]), blank, np.uint8)
-    columns, rows = (slide.corners // (grid.patch_width, grid.patch_height)).T
-    cells[rows, columns] = values
+    cells[grid.cells(slide.corners)] = values
     return cells.tobytes()
 
 

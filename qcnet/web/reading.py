@@ -96,7 +96,7 @@ def patch_picture(
     side: Annotated[int, Query(ge=1, le=_LARGEST_PATCH_PX)] = _LARGEST_PATCH_PX,
 ) -> Response:
     view = pictures.surroundings(slide.grid.window(patch.x, patch.y))
-    return _jpeg(pictures.jpeg(pictures.fitted(slide.sources.open().slide, view, side)))
+    return _jpeg(pictures.jpeg(slide.sources.open().slide.read_fitted(view, side)))
 
 
 @router.get("/slides/{number}/patches/{x}/{y}/outlines")
@@ -111,7 +111,7 @@ def patch_outlines(session: Running, slide: Ready, patch: Patch) -> Response:
 @lru_cache(maxsize=512)
 def _thumbnail(path: Path) -> bytes:
     slide = Slide(path, default_mpp=1)  # a thumbnail has no scale
-    return pictures.jpeg(pictures.fitted(slide, slide.bounds, _THUMBNAIL_PX))
+    return pictures.jpeg(slide.read_fitted(slide.bounds, _THUMBNAIL_PX))
 
 
 def _jpeg(content: bytes) -> Response:

@@ -2,6 +2,7 @@
 
 import resource
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from qcnet.core.errors import QcnetError
 from qcnet.nn.classifier import QCNet
 from qcnet.study.manifest import read_inputs
 
+SAMPLES = Path(__file__).parents[1] / "samples" / "0.1.0"
 ALIASES = "a0: &a0 [x]\n" + "".join(
     f"a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 10)}]\n" for n in range(12)
 )
@@ -71,6 +73,8 @@ def test_a_slide(tmp_path, capsys, side, cause):
         ("hyper_parameters", "width", 1e4, "at most 4"),
         ("hyper_parameters", "classes", 10**10, "up to 64"),
         ("qcnet", "surprise", 1, "damaged"),
+        ("qcnet", "classes", [1, 2], "damaged"),
+        ("qcnet", "patch_px", -5, "damaged"),
         ("qcnet", "format", 2, "Upgrade"),
         ("state_dict", "trunk.1.bias", torch.full([2], torch.nan), "damaged"),
     ],
@@ -110,3 +114,24 @@ def test_no_room_for_a_checkpoint_is_an_os_error_and_leaves_nothing(tmp_path):
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    "name", ["_dual_coef_", "_intercept_", "_n_support", "support_", "support_vectors_"]
+)
+def test_an_svm_whose_arrays_disagree_never_reaches_libsvm(tmp_path, name):
+    model = qcnet.load(SAMPLES / "svm.skops")
+    machine = model.estimator[-1].calibrated_classifiers_[0].estimator
+    setattr(machine, name, getattr(machine, name)[..., :-1].copy())
+    model.save(tmp_path / "m.skops")
+    with pytest.raises(QcnetError, match=r"m\.skops is damaged"):
+        qcnet.load(tmp_path / "m.skops")
+
+
+@pytest.mark.parametrize("value", [torch.zeros(3), torch.full([32], torch.nan), "text"])
+def test_a_scorer_with_a_misshapen_head(tmp_path, value):
+    checkpoint = torch.load(SAMPLES / "scorer.ckpt", weights_only=True)
+    checkpoint["head"]["ranking"] = value
+    torch.save(checkpoint, tmp_path / "m.ckpt")
+    with pytest.raises(QcnetError, match=r"m\.ckpt is damaged"):
+        qcnet.load(tmp_path / "m.ckpt")

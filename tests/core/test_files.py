@@ -1,7 +1,10 @@
+import subprocess
+import sys
+
 import pytest
 
 from qcnet.core.errors import QcnetError
-from qcnet.core.files import atomic, fingerprint
+from qcnet.core.files import atomic, fingerprint, write_text
 from qcnet.core.locks import exclusive
 
 
@@ -34,3 +37,26 @@ def test_a_job_excludes_only_the_same_job(tmp_path):
 def test_a_failed_write_names_the_file_and_not_its_draft(tmp_path):
     with pytest.raises(OSError, match=r"result\.csv"), atomic(tmp_path / "result.csv") as draft:
         draft.read_text()
+
+
+def test_a_killed_writer_s_draft_goes_and_a_live_one_s_stays(tmp_path):
+    script = f"""
+from pathlib import Path
+from qcnet.core.files import atomic
+with atomic(Path({str(tmp_path)!r}) / "big.npy") as draft:
+    draft.write_text("half")
+    print(draft.name, flush=True)
+    input()
+"""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with (
+        subprocess.Popen([sys.executable, "-c", script], **pipes) as killed,
+        subprocess.Popen([sys.executable, "-c", script], **pipes) as live,
+    ):
+        _, kept = killed.stdout.readline(), live.stdout.readline().strip()
+        killed.kill()
+        killed.wait()
+        write_text(tmp_path / "other.txt", "")
+        assert {each.name for each in tmp_path.iterdir()} == {kept, "other.txt"}
+        live.communicate("\n")
+    assert (tmp_path / "big.npy").read_text() == "half"

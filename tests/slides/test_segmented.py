@@ -15,7 +15,7 @@ from qcnet.imaging.overlap import dice
 from qcnet.imaging.segmenter import SegmenterSettings, segment
 from qcnet.imaging.synthetic import draw_tissue
 from qcnet.slides.reader import Slide
-from qcnet.slides.segmented import segmented, tile_side
+from qcnet.slides.segmented import segmented
 from qcnet.slides.tissue import MIN_TISSUE, tissue_shares
 
 
@@ -76,7 +76,6 @@ def test_no_nucleus_is_cut_doubled_or_lost_at_a_tile_border(tmp_path, mpp):
     for x, y in centres * scale:
         rgb[disk((y, x), 8 * scale)] = (80, 50, 130)
     slide = slide_of(tmp_path / "dots.tif", rgb, mpp)
-    assert tile_side(slide) == 1024 * scale
     nuclei = segmented(slide, [1.0], tmp_path)[0].nuclei(slide.box)
     dot, nucleus = shapely.STRtree(nuclei).query(shapely.points(centres * scale), "intersects")
     assert len(nuclei) == len(set(dot)) == len(set(nucleus)) == len(centres)
