@@ -1,6 +1,7 @@
 """The SVM's grid search and calibration."""
 
 import warnings
+from itertools import combinations
 
 import joblib
 import numpy as np
@@ -19,6 +20,10 @@ from qcnet.learn.learners import SVM
 
 MAX_SEARCH_PATCHES = 6000
 """The search holds a kernel matrix, so beyond this many it runs on a random sample."""
+
+_SEARCH_TOLERANCE = 0.1
+"""The search only counts held-out hits, which settle long before the solver's default of 0.001."""
+_KERNEL_ROWS = 64  # at a time, to stay in the processor's cache
 
 Folds = list[tuple[NDArray[np.intp], NDArray[np.intp]]]
 
@@ -81,22 +86,28 @@ def _search(
     """
     # The product of these is minus the squared distance, so one call gives a kernel's exponent.
     squares, ones = np.square(features).sum(axis=1), np.ones(len(features))
-    left = np.column_stack([2 * features, -squares, ones])
-    right = np.column_stack([features, ones, -squares])
+    left = np.column_stack([2 * features, -squares, ones]).astype(np.float32)
+    right = np.column_stack([features, ones, -squares]).astype(np.float32)
     costs, gammas = sorted(learner.costs), sorted(learner.gammas)
 
     def hits(task: tuple[float, int]) -> list[int]:
         gamma, (train, test) = task[0], folds[task[1]]
-        kernel = gamma * left[np.concatenate([train, test])] @ right[train].T
-        np.exp(kernel, out=kernel)
+        rows, columns = gamma * left[np.concatenate([train, test])], right[train].T.copy()
+        # libsvm takes doubles, though it keeps only their single precision.
+        kernel = np.empty((len(rows), len(train)))
+        for start in range(0, len(rows), _KERNEL_ROWS):
+            part = slice(start, start + _KERNEL_ROWS)
+            kernel[part] = np.exp(rows[part] @ columns)
         with sklearn.config_context(assume_finite=True, skip_parameter_validation=True):
-            machines = (
-                SVC(C=cost, kernel="precomputed").fit(kernel[: len(train)], targets[train])
+            machines = [
+                SVC(C=cost, kernel="precomputed", tol=_SEARCH_TOLERANCE).fit(
+                    kernel[: len(train)], targets[train]
+                )
                 for cost in costs
-            )
-            return [
-                np.sum(each.predict(kernel[len(train) :]) == targets[test]) for each in machines
             ]
+        return [
+            np.sum(_predicted(each, kernel[len(train) :]) == targets[test]) for each in machines
+        ]
 
     tasks = [(gamma, fold) for gamma in gammas for fold in range(len(folds))]
     with threadpool_limits(1, "blas"):  # the tasks have the cores already
@@ -104,3 +115,21 @@ def _search(
     pooled = scores.reshape(len(gammas), len(folds), len(costs)).sum(axis=1)
     best_gamma, best_cost = np.unravel_index(pooled.argmax(), pooled.shape)
     return costs[best_cost], gammas[best_gamma]
+
+
+def _predicted(machine: SVC, kernel: NDArray[np.float64]) -> NDArray[np.int16]:
+    """`machine.predict(kernel)`, by matrix products: each pair of classes casts one vote."""
+    count = len(machine.classes_)
+    owner = np.repeat(np.arange(count), machine.n_support_)
+    sign = -1 if count == 2 else 1  # scikit-learn turns libsvm's signs round for two classes
+    votes = np.zeros((count, len(kernel)), np.intp)
+    for intercept, (first, second) in zip(
+        machine.intercept_, combinations(range(count), 2), strict=True
+    ):
+        weights = np.zeros(kernel.shape[1])
+        for own, row in ((first, second - 1), (second, first)):
+            weights[machine.support_[owner == own]] = machine.dual_coef_[row, owner == own]
+        wins = sign * (kernel @ weights + intercept) > 0
+        votes[first] += wins
+        votes[second] += ~wins
+    return machine.classes_[votes.argmax(axis=0)]

@@ -1,18 +1,23 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.datasets import make_classification
+from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import cross_val_predict
 from sklearn.preprocessing import scale
 from sklearn.svm import SVC
 
 from qcnet.learn.classical import Examples
 from qcnet.learn.learners import SVM
-from qcnet.learn.svm import fit_svm, make_folds
+from qcnet.learn.svm import _predicted, fit_svm, make_folds
 
 
-def test_the_search_picks_what_a_plain_one_would_even_with_one_class_to_a_patient():
-    features, targets = make_classification(120, 8, n_informative=6, n_redundant=0, random_state=1)
+@pytest.mark.parametrize("classes", [2, 3, 4])
+def test_the_search_picks_what_a_plain_one_would_even_with_one_class_to_a_patient(classes):
+    features, targets = make_classification(
+        120, 8, n_informative=6, n_redundant=0, n_classes=classes, random_state=1
+    )
     patients = np.arange(120) % 3 + 3 * targets
     learner = SVM(costs=(0.01, 1, 100), gammas=(0.001, 0.1, 10))
     folds = make_folds(targets, patients, 5, seed=0)
@@ -46,3 +51,12 @@ def test_calibration_never_overturns_the_svm():
     features = (patients + np.random.default_rng(0).normal(0, 0.05, 60))[:, None]
     model = fit_svm(SVM(costs=(10,), gammas=(10,)), Examples(features, patients % 2, patients))
     assert model.score(features, patients % 2) == 1
+
+
+@given(st.integers(2, 5), st.integers(0, 1000))
+def test_the_search_counts_the_hits_that_scikit_learn_would(classes, seed):
+    rng = np.random.default_rng(seed)
+    features, targets = rng.normal(size=(90, 3)), 2 * rng.permutation(60) % (2 * classes)
+    kernel = rbf_kernel(features, features[:60])
+    machine = SVC(C=5, kernel="precomputed").fit(kernel[:60], targets)
+    assert np.array_equal(_predicted(machine, kernel[60:]), machine.predict(kernel[60:]))
