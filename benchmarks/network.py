@@ -11,6 +11,7 @@ import pytorch_lightning as pl
 import torch
 from torch.nn import functional
 
+from benchmarks.arithmetic import best_rate, operations
 from benchmarks.timing import machine, report, side_by_side
 from qcnet import ActiveLearningDataModule, QCNet, Study
 from qcnet.learn.learners import CNN
@@ -118,6 +119,9 @@ def training(model, batch, repeats):
     seconds["qcnet, through Lightning and the loader"] = whole_step(
         model.hparams["width"], batch, steps
     )
+    if device.type == "cpu":
+        needed = operations(lambda: model(crops[:2]).sum().backward()) * batch / 2
+        seconds["the floor: its arithmetic alone, at the best rate"] = needed / best_rate(dtype)
     report(f"Training step, batch of {batch}", seconds, batch, "crops")
 
 
@@ -126,7 +130,7 @@ def main():
     gpu = device.type == "cuda"
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--width", type=float, default=1.0)
-    parser.add_argument("--patches", type=int, default=256 if gpu else 3)
+    parser.add_argument("--patches", type=int, default=256 if gpu else 4)
     parser.add_argument("--batch", type=int, default=100)
     parser.add_argument("--repeats", type=int, default=2)
     args = parser.parse_args()

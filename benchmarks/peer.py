@@ -27,9 +27,9 @@ import joblib
 import tifffile
 import torch
 from torch import nn
-from torch.utils.flop_counter import FlopCounterMode
 
 import qcnet
+from benchmarks.arithmetic import best_rate, operations
 from benchmarks.peer_jobs import INPUT_PX
 from benchmarks.processes import measured
 from benchmarks.real_slide import MARGIN_PX, PATCH_PX, TILE_PX, write_real_slide
@@ -81,26 +81,9 @@ def floor(slide: Path) -> tuple[float, float]:
         imagecodecs.jpeg8_decode(stored)
     decoding = (time.process_time() - start) / len(tissue) * (PATCH_PX / TILE_PX) ** 2
 
-    def operations(function, *inputs) -> int:
-        with FlopCounterMode(display=False) as counter:
-            function(*inputs)
-        return counter.get_total_flops()
-
-    def rate(function, *inputs) -> float:
-        seconds = []
-        for _ in range(20):
-            start = time.process_time()
-            function(*inputs)
-            seconds.append(time.process_time() - start)
-        return operations(function, *inputs) / min(seconds)
-
     torch.set_num_threads(1)
-    square = torch.rand(1024, 1024, dtype=DTYPE)
-    maps = torch.rand(1, 64, 64, 128, dtype=DTYPE).movedim(-1, 1)
-    with torch.no_grad():
-        best = max(rate(torch.mm, square, square), rate(nn.Conv2d(128, 128, 3, dtype=DTYPE), maps))
-        needed = operations(qcnet.load().network.trunk, torch.zeros(1, 4, INPUT_PX, INPUT_PX))
-    return decoding, needed / best
+    needed = operations(qcnet.load().network.trunk, torch.zeros(1, 4, INPUT_PX, INPUT_PX))
+    return decoding, needed / best_rate(DTYPE)
 
 
 def main() -> None:
