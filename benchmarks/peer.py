@@ -21,6 +21,7 @@ import time
 import warnings
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 import imagecodecs
 import joblib
@@ -60,7 +61,8 @@ class Classifier(nn.Module):
 
 def export(path: Path, tuned: bool) -> Path:
     """Save the rivals' network as TorchScript, which is what WSInfer takes."""
-    with warnings.catch_warnings(action="ignore"):
+    # TorchScript cannot hold the kernel that fuses a convolution with its activation.
+    with warnings.catch_warnings(action="ignore"), patch("qcnet.nn.folding._HAS_ONEDNN", False):
         example = torch.zeros(1, 3, INPUT_PX, INPUT_PX)
         torch.jit.trace(Classifier(tuned).eval(), example, check_trace=False).save(path)
     return path

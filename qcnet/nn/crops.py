@@ -23,6 +23,7 @@ _ZERO = -1
 # Packed windows leave wasted positions where runs meet. Laying each window out apart wastes none
 # but copies the input nine times, which pays only when this many channels are computed from it.
 _CHANNELS_WORTH_COPYING = 512
+_BAND_VALUES = 12 << 20  # few enough that the allocator reuses their memory
 
 
 @dataclass(frozen=True)
@@ -63,19 +64,18 @@ def _lay_out(
 
 
 class _Gather(nn.Module):
-    """Rearrange rows and columns alike, filling `_ZERO` places with zeros."""
+    """Rearrange rows and columns, filling `_ZERO` places with zeros."""
 
     sources: Tensor
     zeros: Tensor
 
-    def __init__(self, line: list[int], length: int):
+    def __init__(self, rows: list[int], columns: list[int], length: int):
         super().__init__()
-        index = torch.tensor(line)
-        blank = index == _ZERO
-        index = index.clamp(min=0)
-        self.side = len(line)
-        self.register_buffer("sources", (index[:, None] * length + index).flatten())
-        self.register_buffer("zeros", (blank[:, None] | blank).flatten().nonzero()[:, 0])
+        down, across = torch.tensor(rows)[:, None], torch.tensor(columns)
+        blank = (down == _ZERO) | (across == _ZERO)
+        self.size = blank.shape
+        self.register_buffer("sources", (down * length + across).masked_fill(blank, 0).flatten())
+        self.register_buffer("zeros", blank.flatten().nonzero()[:, 0])
 
     def forward(self, maps: Tensor) -> Tensor:
         count, channels = maps.shape[:2]
@@ -85,7 +85,27 @@ class _Gather(nn.Module):
         for source, target in zip(rows, gathered, strict=True):
             torch.index_select(source, 0, self.sources, out=target)
         gathered.index_fill_(1, self.zeros, 0)
-        return gathered.view(count, self.side, self.side, channels).permute(0, 3, 1, 2)
+        return gathered.view(count, *self.size, channels).permute(0, 3, 1, 2)
+
+
+class _InBands(nn.Module):
+    """A layer on its packed input, which is gathered a band of rows at a time if it is large."""
+
+    def __init__(self, layer: nn.Module, layout: _Layout, length: int, channels: int):
+        super().__init__()
+        line, stride = layout.line, layout.stride
+        overlap = len(line) - layout.length * stride
+        bands = -(-(len(line) ** 2 * channels) // _BAND_VALUES)
+        step = -(-layout.length // bands) * stride
+        self.layer = layer
+        self.bands = nn.ModuleList(
+            _Gather(line[start : start + step + overlap], line, length)
+            for start in range(0, len(line) - overlap, step)
+        )
+
+    def forward(self, maps: Tensor) -> Tensor:
+        outputs = [self.layer(band(maps)) for band in self.bands]
+        return torch.cat(outputs, dim=2) if len(outputs) > 1 else outputs[0]
 
 
 class SharedCrops(nn.Module):
@@ -97,7 +117,7 @@ class SharedCrops(nn.Module):
         super().__init__()
         self.dtype = dtype
         crops = [list(range(offset, offset + CROP_SIDE)) for offset in CROP_OFFSETS]
-        length = PATCH_SIDE
+        length, channels = PATCH_SIDE, 4
         layers: list[nn.Module] = []
         for layer in folded(trunk, dtype):
             layout = None
@@ -107,8 +127,10 @@ class SharedCrops(nn.Module):
                 apart = len(layer.weight) >= _CHANNELS_WORTH_COPYING
                 layout = _lay_out(crops, layer.kernel, layer.stride, layer.padding, apart)
                 layer.padding, layer.stride = 0, layout.stride
+            if isinstance(layer, FoldedConv):
+                channels = layer.weight.shape[1]
             if layout:
-                layers.append(_Gather(layout.line, length))
+                layer = _InBands(layer, layout, length, channels)
                 crops, length = layout.crops, layout.length
             layers.append(layer)
         self.layers = nn.Sequential(*layers)

@@ -159,3 +159,13 @@ def test_folding_keeps_the_function_on_every_path(monkeypatch, onednn, multiple)
     torch.testing.assert_close(
         folding.folded(trunk, torch.float32)(images), expected, atol=1e-4, rtol=1e-3
     )
+
+
+def test_gathering_in_bands_changes_nothing(monkeypatch):
+    model, patches = QCNet(0.06).eval(), torch.rand(2, 4, 256, 256)
+    whole = model.frozen(torch.float32).features(patches)
+    monkeypatch.setattr("qcnet.nn.crops._BAND_VALUES", 30_000)
+    for apart_from in (512, 30):
+        monkeypatch.setattr("qcnet.nn.crops._CHANNELS_WORTH_COPYING", apart_from)
+        found = model.frozen(torch.float32).features(patches)
+        torch.testing.assert_close(found, whole, rtol=1e-3, atol=1e-5 * float(whole.abs().max()))
