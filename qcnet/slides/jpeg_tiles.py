@@ -20,7 +20,9 @@ from qcnet.core.geometry import Box, Grid
 
 _VENDORS = ("aperio", "generic-tiff")
 _LARGEST_TILE_PX = 512
-_CACHE_BYTES = 192 << 20
+_CACHE_BYTES = 16 << 20
+"""For the tiles that neighbouring patches share."""
+_REREAD_CACHE_BYTES = 192 << 20
 """Enough that a patch finds the tiles which the segmenter decoded, with two threads at work."""
 _START = b"\xff\xd8"
 _STORED_AS_RGB = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"  # an APP14 segment
@@ -61,12 +63,14 @@ class JpegTiles:
         found = tiles.read(probe)
         return tiles if found is not None and np.array_equal(found, expected) else None
 
-    def read(self, box: Box) -> NDArray[np.uint8] | None:
+    def read(self, box: Box, reread: bool = False) -> NDArray[np.uint8] | None:
         """The RGB pixels of a box, or None if it overhangs or touches a gap or a damaged tile."""
         if box.intersection(self._whole) != box:
             return None
         rgb = np.empty((box.height, box.width, 3), np.uint8)
-        decoded = _cached(math.prod(self._shape))
+        decoded = _cached(
+            (_REREAD_CACHE_BYTES if reread else _CACHE_BYTES) // math.prod(self._shape)
+        )
         for tile in self._grid.touching(box):
             if (pixels := decoded(self, tile.x, tile.y)) is None:
                 return None
@@ -100,6 +104,6 @@ class JpegTiles:
 
 
 @cache
-def _cached(tile_bytes: int) -> Callable[[JpegTiles, int, int], NDArray[np.uint8] | None]:
-    """One cache for all of a process's tiles of this size, whichever slides they are from."""
-    return lru_cache(_CACHE_BYTES // tile_bytes)(JpegTiles.decode)
+def _cached(count: int) -> Callable[[JpegTiles, int, int], NDArray[np.uint8] | None]:
+    """One cache for all of a process's slides, of so many tiles."""
+    return lru_cache(count)(JpegTiles.decode)

@@ -41,7 +41,10 @@ class Slide:
         mpp: Microns per pixel across and down.
         bounds: The scanned area. QuPath counts coordinates from its corner.
         objective_power: The scan's nominal magnification, if recorded.
+        reread: Large areas will be read twice, so more of their decoded tiles are kept.
     """
+
+    reread = False
 
     def __init__(self, path: Path, mpp: float | None = None, default_mpp: float | None = None):
         if not path.is_file():
@@ -86,7 +89,7 @@ class Slide:
         scale = self.downsamples[level]
         if box.width * box.height / scale**2 > _BLOCK_PIXELS and max(size) > 1:
             return self._read_in_halves(box, size)
-        if level == 0 and self._tiles and (rgb := self._tiles.read(box)) is not None:
+        if level == 0 and self._tiles and (rgb := self._tiles.read(box, self.reread)) is not None:
             return resize(rgb, size)
         # OpenSlide blurs a read that starts between two of the level's pixels.
         origin = round(round(box.x / scale) * scale), round(round(box.y / scale) * scale)

@@ -44,6 +44,7 @@ class Tiling:
         self, slide: Slide, gains: Sequence[float], cache: Path, settings: SegmenterSettings
     ):
         self.slide = slide
+        slide.reread = True
         self.factor = settings.shrinkage(slide.mpp[0]), settings.shrinkage(slide.mpp[1])
         width, height = -(-slide.width // self.factor[0]), -(-slide.height // self.factor[1])
         self.grid = Grid(width, height, TILE_PX, TILE_PX)
