@@ -77,12 +77,15 @@ def on_cohort(manifest: Path, steps: int) -> Iterator[Row]:
     call = manifest, "--out", folder / "study"
     yield "`check`", "numpy", qcnet("check", manifest)
     yield "`predict`, first run", "torch", qcnet("predict", *call)
-    yield "`predict`, rerun", "torch", qcnet("predict", *call)
+    yield "`predict`, rerun", "numpy", qcnet("predict", *call)
     yield "`label`, until it answers", "fastapi", qcnet("label", *call, "--port", 0, until=answers)
     study = Study.open(manifest, folder / "study")
     rows = np.random.default_rng(0).permutation(len(study))[: len(study) // 2].tolist()
     labels = {study.patch(row): study.classes[number % 2] for number, row in enumerate(rows)}
     study.labels.add(labels, study.grids, "benchmark")
+    table = folder / "labels.csv"
+    yield "`labels --to_csv`", "numpy", qcnet("labels", *call, "--to_csv", table)
+    yield "`labels --from_csv`", "numpy", qcnet("labels", *call, "--from_csv", table)
     for learner, module in ("Scorer", "torch"), ("SVM", "sklearn.svm"), ("Forest", "sklearn.tree"):
         done = qcnet("train", *call, "--learner", learner)
         yield f"`train`, {learner}, half the patches labelled", module, done

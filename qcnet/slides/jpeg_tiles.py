@@ -20,7 +20,7 @@ from qcnet.core.geometry import Box, Grid
 
 _VENDORS = ("aperio", "generic-tiff")
 _LARGEST_TILE_PX = 512
-_CACHE_BYTES = 16 << 20
+_CACHE_BYTES = 32 << 20
 """For the tiles that neighbouring patches share."""
 _REREAD_CACHE_BYTES = 192 << 20
 """Enough that a patch finds the tiles which the segmenter decoded, with two threads at work."""
