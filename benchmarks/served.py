@@ -79,7 +79,7 @@ class Server:
         """The state, once every slide is prepared and scored and no refit is under way."""
 
         def idle() -> dict[str, Any] | None:
-            state, slides = client.get("state").json(), client.get("slides").json()
+            slides, state = client.get("slides").json(), client.get("state").json()
             waiting = any(slide["status"] in ("waiting", "preparing") for slide in slides)
             busy = waiting or state["progress"] or state["model"]["busy"] or not state["scored"]
             return None if busy else state

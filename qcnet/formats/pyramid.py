@@ -1,4 +1,4 @@
-"""Writing tiled, pyramidal TIFFs that OpenSlide and QuPath open."""
+"""Writing tiled, pyramidal TIFFs that OpenSlide opens."""
 
 from pathlib import Path
 

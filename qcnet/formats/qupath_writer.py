@@ -1,4 +1,4 @@
-"""Writing GeoJSON that every QuPath from 0.4 on imports: strict JSON and valid polygons."""
+"""Writing GeoJSON in the form that QuPath reads from 0.4 on: strict JSON and valid polygons."""
 
 from __future__ import annotations
 
