@@ -62,6 +62,7 @@ class Card:
             )
         try:
             fields = {key: value for key, value in stored.items() if key != "format"}
+            # By way of JSON, which refuses tensors and NaN and is how `predict` caches a card.
             for name, value in json.loads(json.dumps(fields, allow_nan=False)).items():
                 fields[name] = tuple(value) if isinstance(value, list) else value
             card = cls(**fields)

@@ -1,6 +1,7 @@
 """Running tasks on a Dask cluster whose workers see the same files, at the same paths."""
 
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
 from functools import partial
 from typing import TypeVar
 
@@ -12,8 +13,14 @@ R = TypeVar("R")
 _CONNECT_SECONDS = 15
 
 
-def cluster_map(function: Callable[[T], R], tasks: Sequence[T], address: str) -> Iterator[R]:
-    """Yield `function(task)` for each task, in order. Dask reruns those of a worker that dies."""
+def cluster_map(
+    function: Callable[[T], R], tasks: Sequence[T], address: str, cancelled: Callable[[], bool]
+) -> Iterator[R]:
+    """Yield `function(task)` for each task, in order. Dask reruns those of a worker that dies.
+
+    Args:
+        cancelled: Asked before each result. Once it says so, the remaining tasks are dropped.
+    """
     try:
         from distributed import Client
     except ImportError as error:
@@ -29,6 +36,8 @@ def cluster_map(function: Callable[[T], R], tasks: Sequence[T], address: str) ->
         futures = client.map(_call, [partial(function, task) for task in tasks], pure=False)
         futures.reverse()
         while futures:  # letting go of each result as it is used
+            if cancelled():
+                raise CancelledError
             yield futures.pop().result()
 
 

@@ -50,7 +50,7 @@ class Board:
         )
         self._write([Summary.Value(tag=tag, image=image)], step)
 
-    def settings(self, settings: Mapping[str, object]) -> None:
+    def hyper_parameters(self, settings: Mapping[str, object]) -> None:
         """Give the run its row in the table of hyper-parameters."""
         self._write(hparams_pb(dict(_flattened(settings))).value, 0)
 

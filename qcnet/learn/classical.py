@@ -22,7 +22,7 @@ from qcnet.learn.forest import RandomForest
 from qcnet.learn.learners import Forest, Learner
 from qcnet.learn.model import Model
 from qcnet.learn.skops_import import import_skops
-from qcnet.learn.vetting import vet_estimator
+from qcnet.learn.stored_estimator import vet_estimator
 from qcnet.study.cache import Encoder, Values
 from qcnet.study.slide import Sources
 from qcnet.study.tiles import TileFeatures

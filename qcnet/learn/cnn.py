@@ -91,7 +91,8 @@ class CNNModel(Model):
 
 def fit_cnn(learner: CNN, data: Rounds) -> CNNModel:
     """Train for one round, from the previous round's weights if they suit."""
-    assert isinstance(data, ActiveLearningDataModule), "The CNN needs its loaders."
+    if not isinstance(data, ActiveLearningDataModule):
+        raise TypeError("The CNN needs the loaders of an ActiveLearningDataModule.")
     labelled = data.training_set()
     card = replace(
         data.card(len(labelled.rows)), mask=Pixels(data.study.classes, learner.mask).mask

@@ -20,15 +20,17 @@ Draws = NDArray[np.int64]
 class EpochSampler(Sampler[T]):
     """Yields whole batches."""
 
-    _epoch, _stride = 0, 1
+    _epoch, _told = 0, False
 
     def set_epoch(self, epoch: int) -> None:
         """Lightning calls this, and may begin an epoch twice. Until then, each pass is the next."""
-        self._epoch, self._stride = epoch, 0
+        self._epoch, self._told = epoch, True
 
     def _begin(self) -> int:
-        self._epoch += self._stride
-        return self._epoch - self._stride
+        epoch = self._epoch
+        if not self._told:
+            self._epoch += 1
+        return epoch
 
 
 class EvenBatches(EpochSampler[Draws]):

@@ -35,7 +35,7 @@ class FoldedConv(nn.Module):
 
     def forward(self, maps: Tensor) -> Tensor:
         stride, padding = [self.stride] * 2, [self.padding] * 2
-        if _HAS_ONEDNN and maps.is_cpu:  # the one kernel that torch.compile would emit
+        if _suits_onednn(maps):  # the one kernel that torch.compile would emit
             return torch.ops.mkldnn._convolution_pointwise(
                 maps, self.weight, self.bias, padding, stride, [1, 1], 1,
                 "leaky_relu", [LEAKY_SLOPE], "",
@@ -48,7 +48,7 @@ class Halving(nn.Module):
     """A 2×2 average pool, which a CPU does three times as fast when it is put as a convolution."""
 
     def forward(self, maps: Tensor) -> Tensor:
-        if _HAS_ONEDNN and maps.is_cpu:
+        if _suits_onednn(maps):
             quarters = maps.new_full((maps.shape[1], 1, 2, 2), 0.25)
             return functional.conv2d(maps, quarters, stride=2, groups=len(quarters))
         return functional.avg_pool2d(maps, 2)
@@ -72,3 +72,11 @@ def folded(trunk: Trunk, dtype: torch.dtype) -> nn.Sequential:
         first.bias = functional.pad(first.bias, (0, extra))
         second.weight = functional.pad(second.weight, (0, 0, 0, 0, 0, extra))
     return nn.Sequential(*layers).to(dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def _suits_onednn(maps: Tensor) -> bool:
+    if not (_HAS_ONEDNN and maps.is_cpu):
+        return False
+    if maps.dtype == torch.bfloat16:
+        return torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    return maps.dtype == torch.float32

@@ -40,6 +40,7 @@ def measures(image: Tensor, mask: Tensor, logits: Tensor) -> Tensor:
     area, expected, shared = _total(mask), _total(nuclei), _dot(nuclei, mask)
     marked, believed, pixels = area + _SPECK_PX, expected + _SPECK_PX, mask[0].numel()
     excess = (marked / believed).log()
+    # Compared in place, maps stay floats, which multiply far faster than booleans.
     unlikely, likely = nuclei.clone().lt_(0.1), nuclei.clone().gt_(0.8)
     overlap = [
         shared / marked,

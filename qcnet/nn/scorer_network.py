@@ -31,7 +31,7 @@ LARGEST_PATCH_PX = 1024
 
 _COMPONENTS = 12
 _OUTLIER = 6.0  # standard deviations
-_BATCH_PIXELS = 3 << 16, 1 << 22  # on a CPU and on a GPU
+_CPU_BATCH_PIXELS, _GPU_BATCH_PIXELS = 3 * 256**2, 64 * 256**2
 _CONTRAST_CELL_PX = 16
 _CONTRAST_FLOOR = 10  # grey levels, which keeps the grain of bare glass faint
 
@@ -119,7 +119,8 @@ class ScorerNetwork(nn.Module):
             ]
             return torch.cat(parts, dim=1)
 
-        on_cpu, on_gpu = (pixels // views.shape[-1] ** 2 for pixels in _BATCH_PIXELS)
+        pixels = views.shape[-1] ** 2
+        on_cpu, on_gpu = _CPU_BATCH_PIXELS // pixels, _GPU_BATCH_PIXELS // pixels
         with torch.autocast(device.type, enabled=False):
             return in_batches(describe, views, device, on_cpu, on_gpu)
 
@@ -175,6 +176,7 @@ def _smoothing(length: int, device: torch.device) -> tuple[Tensor, Tensor]:
 
 def _pooled(maps: Tensor, weights: Tensor) -> Tensor:
     """The means of (N, C, H/4, W/4) features under each of (N, M, H, W) weights: (N, M × C)."""
+    # The mean weight in each cell: down by a sum and across by a product, the quickest of each.
     rows = weights.unflatten(2, (-1, STRIDE)).sum(3)
     cells = (rows.view(-1, STRIDE) @ rows.new_full((STRIDE,), STRIDE**-2)).view(*rows.shape[:2], -1)
     sums = cells @ maps.movedim(1, -1).flatten(1, 2)

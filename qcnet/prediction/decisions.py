@@ -41,7 +41,8 @@ def model_scores(
     scores = {PROBABILITY + name: np.full(count, np.nan, np.float32) for name in classes}
     for values in batches:
         places, rows = np.split(rows, [len(values)])
-        found = dict(zip(scores, model.probabilities(values).T, strict=False))
+        chances = model.probabilities(values)
+        found = {PROBABILITY + name: chances[:, k] for k, name in enumerate(classes)}
         if (quality := model.quality(values)) is not None:
             found |= {QUALITY + name: quality[:, k] for k, name in enumerate(classes)}
         if (rejection := model.rejection(values)) is not None:

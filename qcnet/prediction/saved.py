@@ -5,6 +5,7 @@ from functools import cached_property
 from pathlib import Path
 
 from qcnet.core.card import Card, unreadable
+from qcnet.core.errors import require
 from qcnet.core.once import recall_json
 from qcnet.learn import checkpoints
 from qcnet.learn.model import Model
@@ -24,21 +25,20 @@ class SavedModel:
         self.checkpoint = next(reversed(checkpoints.round_checkpoints(out)), None)
         if settings.checkpoint is not None:
             self.checkpoint = checkpoints.resolve(Path(settings.checkpoint).absolute())
-        path = self.checkpoint or checkpoints.shipped_scorer()
-        if not path.is_file():
-            raise unreadable(path)
-        with path.open("rb") as file:
-            self.key = hashlib.file_digest(file, "sha256").hexdigest()
+        self._path = self.checkpoint or checkpoints.shipped_scorer()
+        self.key = _hashed(self._path)
         known = recall_json(
             out / "cache" / "cards" / f"{self.key}.json",
             lambda: {"qcnet": self.model.card.stored(), "any": self.model.any_candidates},
         )
-        self.card = Card.of(known, path)
+        self.card = Card.of(known, self._path)
         self.any_candidates: bool = known["any"]
 
     @cached_property
     def model(self) -> Model:
-        return checkpoints.load(self.checkpoint)
+        model = checkpoints.load(self._path)
+        require(_hashed(self._path) == self.key, f"{self._path} has just changed. Run this again.")
+        return model
 
     @property
     def study(self) -> Path | None:
@@ -47,3 +47,10 @@ class SavedModel:
             return None
         study = self.checkpoint.parents[1]
         return study if self.checkpoint in checkpoints.round_checkpoints(study) else None
+
+
+def _hashed(path: Path) -> str:
+    if not path.is_file():
+        raise unreadable(path)
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -25,7 +25,11 @@ def labels(inputs: list[Path], settings: LabelsSettings) -> int:
 def _import(inputs: list[Path], out: Path, path: Path, settings: LabelsSettings) -> int:
     rows, known = read_labels(path), remembered(out)
     patch_px = settings.patch_px or known.get("patch_px") or rows[0].patch_px
-    study = Study(study_entries(inputs, out, settings), out, replace(settings, patch_px=patch_px))
+    study = Study(
+        study_entries(inputs, out, settings),
+        out,
+        replace(settings, patch_px=patch_px, check_alignment=False),
+    )
     added = import_labels(study, rows, f"imported from {path.name}")
     say(f"Read {len(rows)} labels from {path}, of which {added} were new to {out} or changed.")
     return 1 if study.failures else 0

@@ -39,5 +39,5 @@ def log_settings(loop: Loop, scores: Mapping[str, float], **more: Any) -> None:
     }
     if is_dataclass(data.learner):
         settings["model"] = asdict(data.learner)
-    data.board.settings(settings)
+    data.board.hyper_parameters(settings)
     data.board.scalars("final", {"round": data.round - 1, **scores}, 0)

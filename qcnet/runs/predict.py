@@ -12,7 +12,8 @@ from pathlib import Path
 from qcnet.core.errors import SlideError, require
 from qcnet.core.files import digest
 from qcnet.core.locks import exclusive
-from qcnet.core.parallel import overlapping, parallel_map
+from qcnet.core.overlapping import overlapping
+from qcnet.core.parallel import parallel_map, worker_count
 from qcnet.core.progress import bar, say
 from qcnet.core.records import SlideEntry, Status
 from qcnet.prediction.cohort import write_cohort
@@ -32,7 +33,6 @@ from qcnet.prediction.results import (
     remove,
 )
 from qcnet.prediction.settings import PredictSettings
-from qcnet.study.admission import import_ahead
 from qcnet.study.given import Codes
 from qcnet.study.slide import Sources, TiledSlide
 from qcnet.study.study import Study
@@ -111,13 +111,12 @@ class _Prediction:
         if not (entries := self._pending(entries)):
             return
         model = self._match.saved.model
-        import_ahead(entries, self._out / "cache", self._settings.pool)
         study = Study(entries, self._out, self._settings)
         judge = Judge(model.fitted_to(study), study.classes, self._match.saved.key)
         labels = self._overrides.codes(study)
         self._withdraw_stale()
         self._record_failures(study)
-        with overlapping(self._settings.pool) as behind:
+        with overlapping(worker_count(self._settings.pool)) as behind:
             for slides in _batches([s for s in study.slides if s.id not in study.failures]):
                 decided = list(self._decide(study, judge, labels, slides))
                 self._record_failures(study)

@@ -22,6 +22,9 @@ from qcnet.imaging.stains import concentrations
 from qcnet.slides.candidate import Candidate, Imported
 from qcnet.slides.reader import Slide
 
+VERSION = 2
+"""Part of every cache key. Raise it when the same files would get another verdict."""
+
 _MPP = 1.0
 _WINDOW_PX = 128
 _REACH_PX = 48  # the largest shift that is tried

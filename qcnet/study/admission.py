@@ -7,13 +7,16 @@ from functools import partial
 from pathlib import Path
 
 from qcnet.core.errors import SlideError
+from qcnet.core.files import digest
 from qcnet.core.once import recall_json
 from qcnet.core.parallel import Workers, parallel_map
 from qcnet.core.records import SlideEntry
-from qcnet.slides.alignment import Alignment, check_alignment
+from qcnet.slides.alignment import VERSION, Alignment, check_alignment
 from qcnet.study.slide import OpenSources, Sources
 
 _BYTES_WORTH_PROCESSES = 100 << 20
+_seen: set[tuple[Path | float, Path]] = set()
+"""Files already offered to a cache, since the page opens its study again as it grows."""
 
 
 def alignment(entry: SlideEntry, name: str, cache: Path) -> Alignment | None:
@@ -26,7 +29,8 @@ def alignment(entry: SlideEntry, name: str, cache: Path) -> Alignment | None:
         opened = alone.open()
         return asdict(check_alignment(opened.slide, opened.candidates[0]))
 
-    return Alignment(**recall_json(cache / "alignment" / f"{alone.key}.json", measure))
+    path = cache / "alignment" / f"{digest(VERSION, alone.key)}.json"
+    return Alignment(**recall_json(path, measure))
 
 
 def misalignment(entry: SlideEntry, cache: Path) -> str | None:
@@ -46,8 +50,9 @@ def import_ahead(entries: Sequence[SlideEntry], cache: Path, workers: Workers) -
         (index, name): source.stat().st_size
         for index, entry in enumerate(entries)
         for name, source in entry.candidates.items()
-        if isinstance(source, Path) and source.is_file()
+        if isinstance(source, Path) and source.is_file() and (source, cache) not in _seen
     }
+    _seen.update((entries[index].candidates[name], cache) for index, name in files)
     if sum(files.values()) - max(files.values(), default=0) > _BYTES_WORTH_PROCESSES:
         alone = [_alone(entries[index], name) for index, name in files]
         list(parallel_map(partial(_import, cache), alone, "Importing", workers))

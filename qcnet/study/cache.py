@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from qcnet.core.errors import SlideError
 from qcnet.core.files import atomic, digest
 from qcnet.core.geometry import Box, Grid
-from qcnet.core.parallel import Workers, cores_shared, parallel_map, worker_count
+from qcnet.core.parallel import Workers, parallel_map, torch_threads_divided, worker_count
 from qcnet.core.records import Patches, Status
 from qcnet.study.slide import OpenSources, Sources, TiledSlide
 
@@ -138,7 +138,7 @@ class PatchTable:
         patches = sum(len(shard.corners) for shard in missing)
         brief = patches < _PATCHES_WORTH_PROCESSES // min(worker_count(workers), 8)
         threads = extractor.in_threads or brief
-        with cores_shared(min(worker_count(workers), len(missing))):
+        with torch_threads_divided(min(worker_count(workers), len(missing))):
             problems = parallel_map(
                 _Shard.fill, missing, f"Preparing {extractor.name}", workers, threads
             )

@@ -66,8 +66,9 @@ class Study:
         self.folder.mkdir(parents=True, exist_ok=True)
         self.labels = LabelStore(self.folder / "labels.sqlite")
 
-        cache, aligned = self.folder / "cache", settings.check_alignment
-        tile = partial(_tile, tuple(sources), cache, self.patch_px, aligned)
+        cache = self.folder / "cache"
+        import_ahead(entries, cache, settings.pool)
+        tile = partial(_tile, tuple(sources), cache, self.patch_px, settings.check_alignment)
         self.slides: list[TiledSlide] = []
         found = parallel_map(tile, entries, "Finding tissue", settings.pool, threads=True)
         for entry, slide in zip(entries, found, strict=True):
@@ -96,10 +97,7 @@ class Study:
         """
         settings = settings or StudySettings()
         paths = [inputs] if isinstance(inputs, str | Path) else inputs
-        entries = study_entries(paths, Path(folder), settings)
-        if not named_classes(settings, Path(folder)):
-            import_ahead(entries, Path(folder).absolute() / "cache", settings.pool)
-        study = cls(entries, folder, settings)
+        study = cls(study_entries(paths, Path(folder), settings), folder, settings)
         if not study.slides:
             raise NoSlidesError(next(iter(study.failures.values())))
         require(len(study), "No slide has any tissue, so the pool is empty. Check the slides.")
@@ -223,13 +221,14 @@ def named_classes(settings: StudySettings, folder: Path) -> tuple[str, ...]:
 
 
 def _tile(
-    classes: tuple[str, ...], cache: Path, patch_px: int, aligned: bool, entry: SlideEntry
+    classes: tuple[str, ...], cache: Path, patch_px: int, check_alignment: bool, entry: SlideEntry
 ) -> TiledSlide | str:
     if problem := entry.lacks(classes):
         return problem
     ordered = replace(entry, candidates={name: entry.candidates[name] for name in classes})
     try:
         slide = TiledSlide.of(ordered, cache, patch_px)
-        return (aligned and misalignment(ordered, cache)) or slide
+        problem = misalignment(ordered, cache) if check_alignment else None
     except SlideError as error:
         return str(error)
+    return problem or slide

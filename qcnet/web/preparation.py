@@ -8,8 +8,7 @@ from qcnet.core.errors import NoSlidesError, require
 from qcnet.core.progress import say
 from qcnet.core.records import SlideEntry
 from qcnet.prediction.isolation import isolating
-from qcnet.study.admission import import_ahead
-from qcnet.study.study import Study, named_classes
+from qcnet.study.study import Study
 from qcnet.web.settings import LabelSettings
 
 _BATCH_SECONDS = 3
@@ -54,8 +53,6 @@ class Preparation:
         widest = max(self.entries, key=lambda entry: len(entry.candidates))
         alike = all(list(entry.candidates) == list(widest.candidates) for entry in batch)
         company = [] if alike or widest in batch else [widest]
-        if not named_classes(self._settings, self._folder):
-            import_ahead(batch, self._folder / "cache", self._settings.pool)
         study = Study([*company, *batch], self._folder, self._settings)
         self.failures.update(study.failures)
         wanted = {entry.id for entry in batch} - self.failures.keys()

@@ -1,9 +1,12 @@
+import sys
+import threading
 import time
 from itertools import accumulate
 
 import pytest
 
-from qcnet.core.parallel import overlapping, parallel_map
+from qcnet.core.overlapping import overlapping
+from qcnet.core.parallel import parallel_map, torch_threads_divided
 
 
 def nap(seconds):
@@ -25,9 +28,27 @@ def test_a_job_behind_fills_idle_cores_and_takes_no_more(threads):
     assert min(start for start, _ in behind_spans) < max(stop for _, stop in own)
 
 
-def test_the_error_of_a_job_behind_reaches_the_caller():
-    with pytest.raises(ZeroDivisionError), overlapping(2) as behind:
-        behind(lambda: 1 / 0)
+def test_the_error_of_a_job_behind_reaches_the_caller_and_spares_its_processes():
+    with pytest.raises(ValueError, match="non-negative"), overlapping(2) as behind:
+        behind(lambda: list(parallel_map(nap, [0.2, -1], "", 2)))
+        own = list(parallel_map(nap, [0.3] * 4, "", 2))
+    assert len(own) == 4
+
+
+def test_torch_is_not_used_while_another_thread_is_importing_it(tmp_path, monkeypatch):
+    slow = "import time\ntime.sleep(0.3)\ncounts = [4]\n"
+    (tmp_path / "torch.py").write_text(
+        f"{slow}get_num_threads, set_num_threads = counts.pop, counts.append"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(sys.modules, "torch", None)  # so that any real one is put back
+    del sys.modules["torch"]
+    (importing := threading.Thread(target=__import__, args=["torch"])).start()
+    while "torch" not in sys.modules:
+        time.sleep(0.001)
+    with torch_threads_divided(2):
+        assert sys.modules["torch"].counts == [2]
+    importing.join()
 
 
 def test_an_interrupted_caller_does_not_wait_for_the_rest_of_the_job():

@@ -169,3 +169,11 @@ def test_gathering_in_bands_changes_nothing(monkeypatch):
         monkeypatch.setattr("qcnet.nn.crops._CHANNELS_WORTH_COPYING", apart_from)
         found = model.frozen(torch.float32).features(patches)
         torch.testing.assert_close(found, whole, rtol=1e-3, atol=1e-5 * float(whole.abs().max()))
+
+
+def test_prediction_takes_any_float_type():
+    model, patches = QCNet(0.03).eval(), torch.rand(1, 4, 256, 256)
+    single, double = (
+        model.predict_patches(patches, each) for each in (torch.float32, torch.float64)
+    )
+    torch.testing.assert_close(single, double)

@@ -16,6 +16,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from qcnet import ActiveLearningDataModule, QCNet, load
 from qcnet.cli.main import main
+from qcnet.core.overlapping import overlapping
+from qcnet.core.parallel import parallel_map
 from qcnet.learn import trainer
 from qcnet.learn.learners import CNN, Scorer
 from qcnet.learn.trainer_settings import TrainerSettings
@@ -128,3 +130,17 @@ def test_two_ranks_fine_tune_the_scorer_as_one_does(make_cohort, tmp_path):
         settings = TrainerSettings(accelerator="cpu", devices=devices, precision=32)
         moves.append(learner.fit(learner.rounds(study, settings)).network.pixels.weight - start)
     assert moves[0].norm() > 20 * (moves[0] - moves[1]).norm()
+
+
+def test_an_interrupt_does_not_wait_for_a_cluster_s_remaining_tasks(cluster, tmp_path):
+    def slow(path):
+        time.sleep(0.1)
+        path.touch()
+
+    paths = [tmp_path / str(number) for number in range(300)]
+    with pytest.raises(KeyboardInterrupt), overlapping(2) as behind:
+        behind(lambda: list(parallel_map(slow, paths, "", cluster.scheduler_address)))
+        while not paths[0].exists():
+            time.sleep(0.01)
+        raise KeyboardInterrupt
+    assert not all(path.exists() for path in paths)
