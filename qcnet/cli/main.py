@@ -83,19 +83,32 @@ def _run(name: str, arguments: Sequence[str]) -> int:
 
 @contextmanager
 def _recorded(path: Path, config: str) -> Iterator[None]:
-    """Keep a call's settings beside its results, unless it is refused and the old ones stand."""
-    before = path.read_text(encoding="utf-8", errors="replace") if path.is_file() else None
-    write_text(path, config)
+    """Keep a call's settings beside its results, unless it is refused and the old ones stand.
+
+    Until it finishes, an earlier call's results may still be there, so its record stays too.
+    """
+    unfinished = path.with_suffix(".unfinished.yaml")
+    held = unfinished if _text(path) not in (None, config) else path
+    before = _text(held)
+    write_text(held, config)
     try:
         yield
     except SlideError:
+        held.replace(path)
         raise
     except QcnetError:
         if before is None:
-            path.unlink(missing_ok=True)
+            held.unlink(missing_ok=True)
         else:
-            write_text(path, before)
+            write_text(held, before)
         raise
+    else:
+        write_text(path, config)
+        unfinished.unlink(missing_ok=True)
+
+
+def _text(path: Path) -> str | None:
+    return path.read_text(encoding="utf-8", errors="replace") if path.is_file() else None
 
 
 def _fail(message: str, status: int) -> int:

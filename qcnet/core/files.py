@@ -32,7 +32,8 @@ def atomic(path: Path) -> Iterator[Path]:
             os.fsync(file.fileno())
         draft.replace(path)
     except OSError as error:
-        if error.filename == str(draft):  # a name that would mean nothing to the user
+        # A draft's name would mean nothing to the user, and a failed write gives none.
+        if error.errno and error.filename in (str(draft), None):
             error.filename = str(path)
         raise
     finally:

@@ -1,11 +1,14 @@
 """Filling a cache that threads and processes share."""
 
+import io
 import json
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 from filelock import FileLock
+from numpy.typing import NDArray
 
 from qcnet.core.errors import SlideError
 from qcnet.core.files import atomic
@@ -41,3 +44,14 @@ def recall_json(target: Path, compute: Callable[[], object]) -> Any:
         lambda draft: draft.write_text(json.dumps(compute()), encoding="utf-8"),
         lambda path: json.loads(path.read_text(encoding="utf-8")),
     )
+
+
+def recall_array(target: Path, compute: Callable[[], NDArray[Any]]) -> NDArray[Any]:
+    """`recall` for an array."""
+    return recall(target, lambda draft: save_array(draft, compute()), np.load)
+
+
+def save_array(path: Path, array: NDArray[Any]) -> None:
+    """`np.save` by way of memory, since on a full disk it does not say what is wrong."""
+    np.save(buffer := io.BytesIO(), array)
+    path.write_bytes(buffer.getbuffer())

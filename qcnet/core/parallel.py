@@ -1,13 +1,17 @@
 """The one pool of workers: this machine's threads or processes, or a Dask cluster."""
 
+import os
 import sys
+import threading
+import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TypeVar
 
 import joblib
+import psutil
 from joblib.parallel import LokyBackend
 
 from qcnet.core.memory import reuse_freed_memory
@@ -65,7 +69,7 @@ def _local_map(
     # loky replaces a worker that has grown, as one does by importing torch. No task is lost.
     warnings.filterwarnings("ignore", "A worker stopped while some jobs", UserWarning)
     prefer = "threads" if threads else "processes"
-    pool = joblib.Parallel(count, prefer=prefer, return_as="generator", batch_size=1)
+    pool = _pool(count, prefer=prefer, return_as="generator", batch_size=1)
     return pool(joblib.delayed(function)(task) for task in tasks)
 
 
@@ -74,11 +78,28 @@ def _in_process(count: int, function: Callable[[T], R], task: T) -> R:
 
     Its error comes back as a value, or joblib would shut the pool down under the others.
     """
-    pool = joblib.Parallel(count, LokyBackend(nesting_level=0))
+    pool = _pool(count, backend=LokyBackend(nesting_level=0))
     (outcome,) = pool([joblib.delayed(_caught)(function, task)])
     if isinstance(outcome, Exception):
         raise outcome
     return outcome
+
+
+def _pool(count: int, **options: object) -> joblib.Parallel:
+    return joblib.Parallel(count, initializer=_end_with, initargs=(os.getpid(),), **options)
+
+
+def _end_with(parent: int) -> None:
+    """Have a worker end when its command is killed, rather than go on writing to the study."""
+
+    def watch() -> None:
+        with suppress(psutil.NoSuchProcess):
+            command = psutil.Process(parent)
+            while command.is_running() and command.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.1)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def _caught(function: Callable[[T], R], task: T) -> R | Exception:

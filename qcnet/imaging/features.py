@@ -38,7 +38,8 @@ def patch_features(rgb: NDArray[np.uint8]) -> NDArray[np.float32]:
 def _gradient_magnitude(channel: NDArray[np.uint8]) -> NDArray[np.uint8]:
     """Sobel's, scaled so that an edge between two grey levels gives their difference."""
     across, down = cv2.spatialGradient(channel)
-    magnitude = cv2.magnitude(across.astype(np.float32), down.astype(np.float32))
+    # Not cv2.magnitude, whose rounding depends on where in memory the arrays happen to lie.
+    magnitude = np.sqrt(np.square(across, dtype=np.float32) + np.square(down, dtype=np.float32))
     return np.asarray(cv2.convertScaleAbs(magnitude, alpha=0.25), np.uint8)
 
 

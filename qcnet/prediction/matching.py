@@ -13,6 +13,7 @@ from qcnet.core.records import SlideEntry
 from qcnet.prediction.saved import SavedModel
 from qcnet.prediction.settings import PredictSettings
 from qcnet.study.manifest import candidates_of, has_imports, read_inputs
+from qcnet.study.resolutions import with_known_mpp
 from qcnet.study.study import named_classes, remembered
 
 
@@ -39,14 +40,14 @@ def match(inputs: Sequence[Path], out: Path, settings: PredictSettings) -> Match
     checkpoint, card, study = saved.checkpoint, saved.card, remembered(out)
     patch_px = settings.patch_px or card.patch_px or study.get("patch_px") or DEFAULT_PATCH_PX
     if card.tiles:
-        return _match_tiles(inputs, settings, saved, patch_px)
+        return _match_tiles(inputs, out, settings, saved, patch_px)
     require(
         not named_classes(settings, out),
         f"Tiles are to be classified, but {checkpoint or 'the shipped scorer'} chooses between "
         f"candidates. Label tiles of two classes in {out} first, or give another --checkpoint.",
     )
     gains = settings.gains or card.gains or study.get("gains")
-    entries = read_inputs(inputs, settings.mpp, gains)
+    entries = with_known_mpp(read_inputs(inputs, settings.mpp, gains), out)
     found, built_in = candidates_of(entries), not has_imports(entries)
     if settings.gains and not built_in:
         say("The manifest names its candidates, so --gains is not used.")
@@ -62,14 +63,15 @@ def match(inputs: Sequence[Path], out: Path, settings: PredictSettings) -> Match
 
 
 def _match_tiles(
-    inputs: Sequence[Path], settings: PredictSettings, saved: SavedModel, patch_px: int
+    inputs: Sequence[Path], out: Path, settings: PredictSettings, saved: SavedModel, patch_px: int
 ) -> Match:
     classes = saved.card.classes
     task = f"{saved.checkpoint} classifies tiles as {', '.join(classes)}."
     require(tuple(settings.classes or classes) == classes, f"{task} Leave out --classes.")
     require(not settings.gains, f"{task} Leave out --gains.")
     require(settings.choose_per == "patch", f"{task} Leave out --choose_per.")
-    entries = [replace(entry, candidates={}) for entry in read_inputs(inputs, settings.mpp)]
+    entries = with_known_mpp(read_inputs(inputs, settings.mpp), out)
+    entries = [replace(entry, candidates={}) for entry in entries]
     return Match(saved, saved.study, entries, classes, patch_px, settings.not_tissue(classes))
 
 

@@ -27,6 +27,7 @@ from qcnet.prediction.finishing import EXAMPLES
 from qcnet.prediction.matching import Match
 from qcnet.prediction.results import FAILED, SlideResults, Summary
 from qcnet.prediction.settings import PredictSettings
+from qcnet.study.manifest import has_imports
 from qcnet.study.slide import Sources
 
 MOST_ROWS = 1000
@@ -82,6 +83,7 @@ def write_report(
         card=matched.saved.card,
         settings=settings,
         classes=classes,
+        built_in=not (matched.saved.card.tiles or has_imports(matched.entries)),
         colour=colour,
         shades=dict(zip(("uncertain", "rejected"), shades, strict=True)),
         summaries=summaries,

@@ -99,7 +99,7 @@ class _Prediction:
         except (SlideError, OSError):
             sources = None  # the slide is about to fail, so no record will hold this
         settings = asdict(self._settings)
-        for irrelevant in ("checkpoint", "gains", "learner", "seed", "workers", "scheduler"):
+        for irrelevant in ("checkpoint", "gains", "mpp", "learner", "seed", "workers", "scheduler"):
             del settings[irrelevant]
         model = self._match.saved.key, self._match.classes
         return digest(version("qcnet"), sources, model, settings, self._overrides.key(entry))
@@ -114,6 +114,8 @@ class _Prediction:
         study = Study(entries, self._out, self._settings)
         judge = Judge(model.fitted_to(study), study.classes, self._match.saved.key)
         labels = self._overrides.codes(study)
+        if self._settings.checkpoint is None:  # the page then opens on what was predicted
+            study.remember()
         self._withdraw_stale()
         self._record_failures(study)
         with overlapping(worker_count(self._settings.pool)) as behind:

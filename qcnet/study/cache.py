@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 from qcnet.core.errors import SlideError
 from qcnet.core.files import atomic, digest
 from qcnet.core.geometry import Box, Grid
+from qcnet.core.once import save_array
 from qcnet.core.parallel import Workers, parallel_map, torch_threads_divided, worker_count
 from qcnet.core.records import Patches, Status
 from qcnet.study.slide import OpenSources, Sources, TiledSlide
@@ -102,7 +103,7 @@ class _Shard:
         )
         records["status"], records["value"] = status, values
         with atomic(self.path) as draft:
-            np.save(draft, records)
+            save_array(draft, records)
         return None
 
     def load(self) -> Values | None:

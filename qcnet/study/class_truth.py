@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from qcnet.core.errors import SlideError
 from qcnet.core.files import digest
-from qcnet.core.once import recall
+from qcnet.core.once import recall_array
 from qcnet.core.progress import track
 from qcnet.formats.labelimage import SUFFIXES
 from qcnet.slides.class_mask import tile_classes
@@ -38,9 +38,8 @@ def class_truth(study: Study) -> Codes:
 
 def _from_mask(study: Study, slide: TiledSlide, path: Path) -> NDArray[np.int16]:
     sources, grid, classes = slide.sources, slide.grid, len(study.classes)
-    codes = recall(
+    codes = recall_array(
         sources.cache / "classes" / f"{digest(sources.key, sources.truth_key, grid, classes)}.npy",
-        lambda draft: np.save(draft, tile_classes(path, sources.open().slide, grid, classes)),
-        np.load,
+        lambda: tile_classes(path, sources.open().slide, grid, classes),
     )
     return codes[grid.cells(slide.corners)]

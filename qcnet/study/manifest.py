@@ -90,10 +90,11 @@ def _read_manifest(path: Path) -> list[SlideEntry]:
     for line, cells in table.rows:
         row = {column: cell for column, cell in zip(columns, cells, strict=True) if cell}
         entries.append(_entry(row, path.absolute().parent, f"{path}, line {line}"))
-    require(
-        any(entry.candidates for entry in entries) or not any(map(_CANDIDATE.match, columns)),
-        f"{path} has candidate columns but no file in them. Fill them in or remove them.",
-    )
+    for match in filter(None, map(_CANDIDATE.match, columns)):
+        require(
+            any(match[1] in entry.candidates for entry in entries),
+            f"{path} has a column '{match[0]}' but no file in it. Fill it in or remove it.",
+        )
     if 0 < len(unnamed := [each for each in entries if not each.patient]) < len(entries):
         say(  # as merged cells in a spreadsheet leave them
             f"{path} names no patient for {len(unnamed)} of its slides, such as {unnamed[0].id}. "

@@ -16,7 +16,7 @@ class StudySettings:
     Args:
         patch_px: Patch side in pixels at 0.25 µm/px, whatever the scanner's resolution. By
             default the checkpoint's or the study's, else 512.
-        mpp: Microns per pixel of slides that record none.
+        mpp: Microns per pixel of slides that record none. The study keeps it for those slides.
         gains: Gains of the built-in segmenter, which runs when there are no candidate columns.
             By default the checkpoint's or the study's, else 0.7 and 1.0.
         classes: Classify every tile as one of these, such as viable necrotic background,

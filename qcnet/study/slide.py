@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from qcnet.core.errors import SlideError, UnreadableRegionError
 from qcnet.core.files import digest, fingerprint
 from qcnet.core.geometry import BLOCK_PATCHES, Box, Grid
-from qcnet.core.once import recall
+from qcnet.core.once import recall_array
 from qcnet.core.records import PATCH_SIDE, Patches, SlideEntry, Status
 from qcnet.imaging import segmenter
 from qcnet.slides.candidate import Candidate
@@ -182,7 +182,7 @@ class TiledSlide:
 def _tissue(slide: Slide, grid: Grid, cache: Path) -> NDArray[np.float32]:
     key = digest(CACHE_VERSION, fingerprint(slide.path), slide.mpp, grid)
     path = cache / "tissue" / f"{key}.npy"
-    return recall(path, lambda draft: np.save(draft, tissue_shares(slide, grid)), np.load)
+    return recall_array(path, lambda: tissue_shares(slide, grid))
 
 
 def _scanned(slide: Slide, grid: Grid) -> NDArray[np.float32]:

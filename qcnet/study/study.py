@@ -22,6 +22,7 @@ from qcnet.study.cache import Extractor, PatchTable, Rows
 from qcnet.study.labels import STUDY_FORMAT, LabelStore
 from qcnet.study.manifest import candidates_of, has_imports, read_inputs
 from qcnet.study.provenance import note_files, warn_of_replacements
+from qcnet.study.resolutions import remember_mpp, with_known_mpp
 from qcnet.study.settings import StudySettings
 from qcnet.study.slide import TiledSlide
 
@@ -77,6 +78,7 @@ class Study:
             else:
                 self.slides.append(slide)
         self.labels.check_grids(self.grids)
+        remember_mpp([slide.entry for slide in self.slides], self.folder)
         warn_of_replacements(self.labels, [slide.entry for slide in self.slides])
         counts = [len(slide) for slide in self.slides]
         self.slide_of = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
@@ -210,7 +212,8 @@ def study_entries(
     inputs: Iterable[str | Path], folder: Path, settings: StudySettings
 ) -> list[SlideEntry]:
     """The slides in the inputs, at the gains of the settings or else of the study."""
-    return read_inputs(inputs, settings.mpp, settings.gains or remembered(folder).get("gains"))
+    gains = settings.gains or remembered(folder).get("gains")
+    return with_known_mpp(read_inputs(inputs, settings.mpp, gains), folder)
 
 
 def named_classes(settings: StudySettings, folder: Path) -> tuple[str, ...]:

@@ -108,6 +108,7 @@ class Coach:
         loop.scores = {}
         if first := not desk.is_ready:
             study.remember()
+            loop.model  # noqa: B018 (a damaged checkpoint ends the command, by name)
             if study.tiles:  # now, so that the first click does not wait for it
                 import_skops()
         else:

@@ -12,6 +12,7 @@ import torch
 import qcnet
 from qcnet.cli.main import main
 from qcnet.core.errors import QcnetError
+from qcnet.core.once import recall_array
 from qcnet.nn.classifier import QCNet
 from qcnet.study.manifest import read_inputs
 
@@ -33,6 +34,7 @@ MANIFESTS = {
     "over 30,000 lines": "slide" + ",a" * 999 + "\n" * 30_002,
     "a million characters": "slide" + "," * (1 << 20),
     "no file's path": "slide\na\0b",
+    "'candidate:b' but no file": "slide,candidate:a,candidate:b\na.svs,a.png,",
     "Check its quotes": 'slide,notes\na.svs,"5 mm\nb.svs,\n',
 }
 
@@ -135,3 +137,13 @@ def test_a_scorer_with_a_misshapen_head(tmp_path, value):
     torch.save(checkpoint, tmp_path / "m.ckpt")
     with pytest.raises(QcnetError, match=r"m\.ckpt is damaged"):
         qcnet.load(tmp_path / "m.ckpt")
+
+
+def test_no_room_for_the_cache_names_the_file_and_the_cause(tmp_path):
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, before[1]))
+    try:
+        with pytest.raises(OSError, match=r"too large.*a\.npy"):
+            recall_array(tmp_path / "a.npy", lambda: np.zeros(1 << 20))
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)

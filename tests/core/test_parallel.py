@@ -1,10 +1,13 @@
+import subprocess
 import sys
 import threading
 import time
 from itertools import accumulate
 
+import psutil
 import pytest
 
+from benchmarks.served import wait_for
 from qcnet.core.overlapping import overlapping
 from qcnet.core.parallel import parallel_map, torch_threads_divided
 
@@ -59,3 +62,25 @@ def test_an_interrupted_caller_does_not_wait_for_the_rest_of_the_job():
             time.sleep(0.01)
         raise KeyboardInterrupt
     assert len(done) < 200
+
+
+def test_workers_end_when_their_command_is_killed(tmp_path):
+    script = f"""
+import os, pathlib, time
+from qcnet.core.parallel import parallel_map
+def work(_):
+    pathlib.Path({str(tmp_path)!r}, str(os.getpid())).touch()
+    time.sleep(60)
+list(parallel_map(work, range(4), "", 2))
+"""
+    with subprocess.Popen([sys.executable, "-c", script], stderr=subprocess.DEVNULL) as command:
+        wait_for(lambda: len(list(tmp_path.iterdir())) == 2)
+        command.kill()
+
+    def ended(pid):
+        try:
+            return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    assert wait_for(lambda: all(ended(int(path.name)) for path in tmp_path.iterdir()), 30)

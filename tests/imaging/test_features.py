@@ -39,3 +39,15 @@ def test_features_match_scipy():
 @pytest.mark.parametrize("level", [0, 128, 255])
 def test_a_constant_patch_has_finite_features(level):
     assert np.isfinite(patch_features(np.full((256, 256, 3), level, np.uint8))).all()
+
+
+def test_features_are_the_same_wherever_the_arrays_lie():
+    rgb, held, found = (
+        np.random.default_rng(0).integers(256, size=(256, 256, 3), dtype="u1"),
+        [],
+        set(),
+    )
+    for size in range(60):
+        held.append(bytearray(150_000 + 8 * size))  # moves the next allocations
+        found.add(patch_features(rgb // 3).tobytes())
+    assert len(found) == 1

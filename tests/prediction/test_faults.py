@@ -194,6 +194,6 @@ def test_writing_behind_the_scoring_changes_no_output(lab, monkeypatch):
 
     manifest = lab.manifest(*(lab.slide(name, seed=seed) for seed, name in enumerate("abc")))
     expected = outputs()
-    monkeypatch.setattr("qcnet.runs.predict._BATCH_PATCHES", 1)
+    monkeypatch.setattr("qcnet.runs.predict._BATCH_PATCHES", 24)  # two slides, so two processes
     monkeypatch.setattr("qcnet.runs.predict._PATCHES_WORTH_PROCESSES", 1)
     assert outputs() == expected and len(expected[0]) == 12

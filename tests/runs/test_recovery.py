@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+import yaml
 from PIL import Image
 
 from qcnet.active.audit import audit_of
@@ -224,3 +225,32 @@ for call in {calls}:
 print(*sys.modules)
 """
     return subprocess.check_output([sys.executable, "-c", script], text=True).split()
+
+
+def test_a_study_keeps_the_mpp_and_patches_that_predict_was_given(tmp_path, capsys):
+    (tmp_path / "slide/s3.png").rename(tmp_path / "late.png")
+    call = ["predict", "slide", "--out", "out", "--workers", "0", "--nuclei", "false"]
+    assert main([*call, "--mpp", "0.25", "--patch_px", "128"]) == 0
+    assert main(call) == 0 and "Up to date already: 3 of 3" in capsys.readouterr().err
+    study = Study.open(["slide", "late.png"], "out")
+    assert (len(study.slides), study.patch_px) == (3, 128)
+    assert "microns per pixel" in study.failures["late"]
+
+
+def test_an_interrupted_call_does_not_put_its_settings_beside_earlier_results(
+    tmp_path, monkeypatch
+):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    def recorded():
+        found = sorted(tmp_path.glob("out/train.config*"))
+        return [yaml.safe_load(path.read_text())["seed"] for path in found]
+
+    assert run("train", FOREST) == 0
+    with monkeypatch.context() as patched:
+        patched.setattr(Study, "open", interrupt)
+        assert run("train", f"{FOREST} --seed 5") == 130
+    assert recorded() == [5, 0]  # the unfinished, and then the finished
+    assert run("train", f"{FOREST} --seed 5") == 0
+    assert recorded() == [5]

@@ -223,3 +223,11 @@ def test_no_confirmed_answer_is_lost_when_the_server_is_killed(serve, cohort):
     for answers in confirmed.values():
         remaining = iter(stored)
         assert all(answer in remaining for answer in answers)
+
+
+def test_a_damaged_checkpoint_ends_the_command_by_name(serve, cohort, tmp_path):
+    (tmp_path / "study/checkpoints").mkdir(parents=True)
+    (tmp_path / "study/checkpoints/round_000.ckpt").write_bytes(b"PK")
+    server = serve(cohort)
+    server.process.join(60)
+    assert server.process.exitcode == 2 and "round_000.ckpt is damaged" in server.output

@@ -78,13 +78,13 @@ export function answersView() {
       h(
         "div.body",
         null,
-        h("h3", null, swatch(colour), h("span", null, text)),
+        h("h3", null, swatch(colour), h("span", { title: text }, text)),
         h(
           "p.spread",
           null,
           h(
             "a",
-            { href: `#slide/${answer.slide}/${answer.x}/${answer.y}`, title: "Show on slide" },
+            { href: `#slide/${answer.slide}/${answer.x}/${answer.y}`, title: `Show on ${answer.id}` },
             answer.id,
           ),
           h(

@@ -40,8 +40,10 @@ function showLabels(state) {
 }
 
 function showAudit({ audit, study }) {
-  if (!audit) {
-    const text = "Not measured yet. It comes from random questions mixed into Review.";
+  if (!audit || audit.count < WORTH_READING) {
+    const text =
+      "Not measured yet. It comes from random questions mixed into Review: " +
+      `${audit?.count ?? 0} of the first ${WORTH_READING} so far.`;
     return fill(byId("audit"), h("p.quiet", null, text));
   }
   const { accuracy, low, high } = audit;
@@ -64,9 +66,7 @@ function showAudit({ audit, study }) {
       h("i", { style: `left: ${100 * accuracy}%` }),
     ),
     h("p", null, interval),
-    audit.count < WORTH_READING
-      ? h("p.quiet", null, "It narrows as you review.")
-      : findings.map((sentence) => h("p.quiet", null, sentence)),
+    findings.map((sentence) => h("p.quiet", null, sentence)),
   );
 }
 
