@@ -6,6 +6,7 @@ after a bad call, config or input, and 3 after an error that qcnet did not fores
 
 import argparse
 import gc
+import os
 import pkgutil
 import signal
 import sys
@@ -21,10 +22,11 @@ from qcnet.core.files import write_text
 
 
 def program() -> int:
-    """`main` as a process of its own, spared most of the cycle collector's passes.
-
-    Those go over every object that torch has made, a second in all at import and at exit.
-    """
+    """`main` as a process of its own, whose runtime is then ours to tune."""
+    # By default torch's threads spin for so long between tasks that beside any other work on the
+    # machine a network runs twelve times slower, not two.
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    # The cycle collector's passes over all that torch has made take a second, at import and exit.
     gc.set_threshold(50_000)
     try:
         return main()
