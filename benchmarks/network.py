@@ -130,7 +130,7 @@ def main():
     gpu = device.type == "cuda"
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--width", type=float, default=1.0)
-    parser.add_argument("--patches", type=int, default=256 if gpu else 4)
+    parser.add_argument("--patches", type=int, default=256 if gpu else 8)
     parser.add_argument("--batch", type=int, default=100)
     parser.add_argument("--repeats", type=int, default=2)
     args = parser.parse_args()

@@ -1,5 +1,6 @@
 """The SVM's grid search and calibration."""
 
+import threading
 import warnings
 from itertools import combinations
 
@@ -89,12 +90,15 @@ def _search(
     left = np.column_stack([2 * features, -squares, ones]).astype(np.float32)
     right = np.column_stack([features, ones, -squares]).astype(np.float32)
     costs, gammas = sorted(learner.costs), sorted(learner.gammas)
+    own = threading.local()  # a thread reuses its kernel's memory, which is slow to come by
 
     def hits(task: tuple[float, int]) -> list[int]:
         gamma, (train, test) = task[0], folds[task[1]]
         rows, columns = gamma * left[np.concatenate([train, test])], right[train].T.copy()
         # libsvm takes doubles, though it keeps only their single precision.
-        kernel = np.empty((len(rows), len(train)))
+        if not hasattr(own, "memory"):
+            own.memory = np.empty(len(rows) ** 2)
+        kernel = own.memory[: len(rows) * len(train)].reshape(len(rows), -1)
         for start in range(0, len(rows), _KERNEL_ROWS):
             part = slice(start, start + _KERNEL_ROWS)
             kernel[part] = np.exp(rows[part] @ columns)

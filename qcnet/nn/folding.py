@@ -1,6 +1,7 @@
 """The trunk as prediction runs it: the same function, in fewer passes over memory."""
 
 import itertools
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -32,12 +33,20 @@ class FoldedConv(nn.Module):
         self.register_buffer("bias", bias.detach())
         self.kernel = conv.kernel_size[0]
         self.stride, self.padding = 1, self.kernel // 2
+        self._packed: Tensor | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_packed": None}  # oneDNN's own layout does not pickle
 
     def forward(self, maps: Tensor) -> Tensor:
         stride, padding = [self.stride] * 2, [self.padding] * 2
         if _suits_onednn(maps):  # the one kernel that torch.compile would emit
+            if self._packed is None:
+                self._packed = torch.ops.mkldnn._reorder_convolution_weight(
+                    self.weight, padding, stride, [1, 1], 1, list(maps.shape)
+                )
             return torch.ops.mkldnn._convolution_pointwise(
-                maps, self.weight, self.bias, padding, stride, [1, 1], 1,
+                maps, self._packed, self.bias, padding, stride, [1, 1], 1,
                 "leaky_relu", [LEAKY_SLOPE], "",
             )  # fmt: skip
         convolved = functional.conv2d(maps, self.weight, self.bias, stride, padding)

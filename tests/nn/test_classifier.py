@@ -1,4 +1,5 @@
 import os
+import pickle
 
 import numpy as np
 import pytest
@@ -177,3 +178,9 @@ def test_prediction_takes_any_float_type():
         model.predict_patches(patches, each) for each in (torch.float32, torch.float64)
     )
     torch.testing.assert_close(single, double)
+
+
+def test_a_frozen_network_that_has_run_can_be_sent_to_a_worker():
+    frozen, patches = QCNet(0.03).eval().frozen(), torch.rand(1, 4, 256, 256)
+    expected = frozen(patches)
+    assert torch.equal(pickle.loads(pickle.dumps(frozen))(patches), expected)
