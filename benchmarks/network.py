@@ -112,10 +112,10 @@ def training(model, batch, repeats):
 
     rivals = {
         "plain fp32": stepper(plain(model), False),
-        "qcnet": stepper(model, dtype == torch.bfloat16),
+        "qcnet's module in a plain loop": stepper(model, dtype == torch.bfloat16),
     }
     seconds = side_by_side(rivals, repeats)
-    steps = 200 if device.type == "cuda" else 1 + repeats
+    steps = 200 if device.type == "cuda" else 5 + repeats
     seconds["qcnet, through Lightning and the loader"] = whole_step(
         model.hparams["width"], batch, steps
     )

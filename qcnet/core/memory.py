@@ -1,8 +1,14 @@
 """Keeping the allocator from undoing its own work."""
 
+import ctypes
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 
 import numpy as np
+
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4  # the options of glibc's mallopt
 
 
 @cache
@@ -13,3 +19,25 @@ def reuse_freed_memory() -> None:
     32 MB. A loop over images of a few MB then spends a third of its time on page faults.
     """
     np.empty(31 << 20, np.uint8)
+
+
+@contextmanager
+def keeping_freed_memory() -> Iterator[None]:
+    """Have glibc keep all freed memory until the block ends. Elsewhere this does nothing.
+
+    Each training step frees gigabytes that the next needs again, in blocks too large for the above.
+    """
+    if platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_MMAP_MAX, 0)
+    libc.mallopt(_TRIM_THRESHOLD, -1)
+    try:
+        yield
+    finally:
+        libc.mallopt(_MMAP_MAX, 65536)
+        # The thresholds no longer adapt, so they are left where `reuse_freed_memory` takes them.
+        libc.mallopt(_MMAP_THRESHOLD, 31 << 20)
+        libc.mallopt(_TRIM_THRESHOLD, 62 << 20)
+        libc.malloc_trim(0)

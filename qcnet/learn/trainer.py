@@ -18,6 +18,7 @@ from pytorch_lightning.utilities.exceptions import MisconfigurationException
 from pytorch_lightning.utilities.warnings import PossibleUserWarning
 
 from qcnet.core.errors import QcnetError, require
+from qcnet.core.memory import keeping_freed_memory
 from qcnet.core.progress import bar, in_worker, say
 from qcnet.imaging.overlay import outlined
 from qcnet.learn.board import MAX_PICTURES, Board
@@ -51,13 +52,13 @@ def fit(
         data: `train_dataloaders`, which draws from an `EpochSampler`, and any `val_dataloaders`.
     """
     epochs = _Epochs(resume_file, board, first_epoch)
-    callbacks = [_SetUp(settings.compile), *callbacks, epochs]
+    callbacks = [set_up := _SetUp(settings.compile), *callbacks, epochs]
     done = epochs.saved()
     resume_from = resume_file.absolute() if done else None
     # Workers start fetching before Lightning has restored the epoch.
     data["train_dataloaders"].sampler.set_epoch(len(done))
     try:
-        with warnings.catch_warnings(), epochs.bars:
+        with warnings.catch_warnings(), epochs.bars, set_up.undo:
             _quieten()
             trainer = _trainer(settings, callbacks)
             trainer.fit(module.train(), ckpt_path=resume_from, weights_only=True, **data)
@@ -136,11 +137,14 @@ class _SetUp(pl.Callback):
 
     def __init__(self, compile: bool | None):
         self.compile = compile
+        self.undo = ExitStack()
 
     def setup(self, trainer: pl.Trainer, module: pl.LightningModule, stage: str) -> None:
         _quieten()
 
     def on_train_start(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
+        if module.device.type == "cpu":
+            self.undo.enter_context(keeping_freed_memory())
         long = trainer.estimated_stepping_batches >= _STEPS_WORTH_COMPILING
         if self.compile or (self.compile is None and long and module.device.type == "cuda"):
             import torch._dynamo
