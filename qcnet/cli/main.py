@@ -93,10 +93,15 @@ def _recorded(path: Path, config: str) -> Iterator[None]:
     held = unfinished if _text(path) not in (None, config) else path
     before = _text(held)
     write_text(held, config)
+
+    def finish() -> None:
+        write_text(path, config)
+        unfinished.unlink(missing_ok=True)
+
     try:
         yield
     except SlideError:
-        held.replace(path)
+        finish()
         raise
     except QcnetError:
         if before is None:
@@ -104,9 +109,7 @@ def _recorded(path: Path, config: str) -> Iterator[None]:
         else:
             write_text(held, before)
         raise
-    else:
-        write_text(path, config)
-        unfinished.unlink(missing_ok=True)
+    finish()
 
 
 def _text(path: Path) -> str | None:

@@ -1,10 +1,12 @@
-"""Candidates' colours, and their outlines drawn on tissue."""
+"""Candidates' colours, their outlines drawn on tissue, and such pictures as JPEG."""
 
+import io
 from collections.abc import Iterable
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 # Okabe and Ito's colour-blind-safe set, with those that stand out most on H&E first.
 _PALETTE = (
@@ -31,3 +33,9 @@ def outlined(rgb: NDArray[np.uint8], masks: Iterable[NDArray[np.bool_]]) -> NDAr
         inside = cv2.erode(mask.astype(np.uint8), np.ones((3, 3), np.uint8))
         picture[mask & (inside == 0)] = colour(index)
     return picture
+
+
+def jpeg(rgb: NDArray[np.uint8], quality: int = 90) -> bytes:
+    """A picture to show. Colour keeps its full resolution, or thin outlines and hues would fade."""
+    Image.fromarray(rgb).save(file := io.BytesIO(), "JPEG", quality=quality, subsampling=0)
+    return file.getvalue()

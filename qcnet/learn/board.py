@@ -1,6 +1,5 @@
 """Writing for TensorBoard."""
 
-import io
 import math
 import time
 import uuid
@@ -14,6 +13,8 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
+
+from qcnet.imaging.overlay import jpeg
 
 MAX_PICTURES = 16
 _COLUMNS = 4
@@ -43,11 +44,8 @@ class Board:
         for index, picture in enumerate(pictures):
             row, column = divmod(index, _COLUMNS)
             sheet.paste(Image.fromarray(picture), (column * width, row * height))
-        # Colour at full resolution, or outlines one pixel wide would fade.
-        sheet.save(file := io.BytesIO(), "JPEG", quality=90, subsampling=0)
-        image = Summary.Image(
-            height=sheet.height, width=sheet.width, encoded_image_string=file.getvalue()
-        )
+        encoded = jpeg(np.asarray(sheet))
+        image = Summary.Image(height=sheet.height, width=sheet.width, encoded_image_string=encoded)
         self._write([Summary.Value(tag=tag, image=image)], step)
 
     def hyper_parameters(self, settings: Mapping[str, object]) -> None:

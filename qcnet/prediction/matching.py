@@ -12,9 +12,8 @@ from qcnet.core.progress import say
 from qcnet.core.records import SlideEntry
 from qcnet.prediction.saved import SavedModel
 from qcnet.prediction.settings import PredictSettings
-from qcnet.study.manifest import candidates_of, has_imports, read_inputs
-from qcnet.study.resolutions import with_known_mpp
-from qcnet.study.study import named_classes, remembered
+from qcnet.study.manifest import candidates_of, has_imports
+from qcnet.study.study import named_classes, remembered, study_entries
 
 
 @dataclass(frozen=True)
@@ -46,8 +45,7 @@ def match(inputs: Sequence[Path], out: Path, settings: PredictSettings) -> Match
         f"Tiles are to be classified, but {checkpoint or 'the shipped scorer'} chooses between "
         f"candidates. Label tiles of two classes in {out} first, or give another --checkpoint.",
     )
-    gains = settings.gains or card.gains or study.get("gains")
-    entries = with_known_mpp(read_inputs(inputs, settings.mpp, gains), out)
+    entries = study_entries(inputs, out, settings, card.gains)
     found, built_in = candidates_of(entries), not has_imports(entries)
     if settings.gains and not built_in:
         say("The manifest names its candidates, so --gains is not used.")
@@ -70,8 +68,7 @@ def _match_tiles(
     require(tuple(settings.classes or classes) == classes, f"{task} Leave out --classes.")
     require(not settings.gains, f"{task} Leave out --gains.")
     require(settings.choose_per == "patch", f"{task} Leave out --choose_per.")
-    entries = with_known_mpp(read_inputs(inputs, settings.mpp), out)
-    entries = [replace(entry, candidates={}) for entry in entries]
+    entries = [replace(entry, candidates={}) for entry in study_entries(inputs, out, settings)]
     return Match(saved, saved.study, entries, classes, patch_px, settings.not_tissue(classes))
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import base64
 import heapq
-import io
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import datetime
@@ -14,7 +13,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from PIL import Image
 
 from qcnet.active.audit import audit_of
 from qcnet.core.errors import SlideError
@@ -22,7 +20,7 @@ from qcnet.core.files import atomic
 from qcnet.core.geometry import Grid
 from qcnet.core.records import ARTEFACT, NONE, SlideEntry
 from qcnet.imaging.heatmap import EXCLUDED, UNJUDGED, patch_colours
-from qcnet.imaging.overlay import colour, outlined
+from qcnet.imaging.overlay import colour, jpeg, outlined
 from qcnet.prediction.finishing import EXAMPLES
 from qcnet.prediction.matching import Match
 from qcnet.prediction.results import FAILED, SlideResults, Summary
@@ -172,11 +170,8 @@ def _examples(
             shown = np.arange(len(masks)) == patch["choice"]
         else:
             shown = np.isin(np.arange(len(masks)), patch["likeliest"])
-        picture = io.BytesIO()
         drawn = outlined(read.rgb[0], masks & shown[:, None, None])
-        # Colour at full resolution, or outlines one pixel wide would fade.
-        Image.fromarray(drawn).save(picture, "JPEG", quality=90, subsampling=0)
-        yield patch | {"slide": slide, "picture": _address(picture.getvalue(), "jpeg")}
+        yield patch | {"slide": slide, "picture": _address(jpeg(drawn), "jpeg")}
 
 
 def _address(image: bytes, kind: str = "webp") -> str:

@@ -20,9 +20,8 @@ from qcnet.prediction.settings import CheckSettings
 from qcnet.slides.regions import region_labels
 from qcnet.study.admission import alignment
 from qcnet.study.manifest import candidates_of, read_inputs
-from qcnet.study.resolutions import with_known_mpp
 from qcnet.study.slide import TiledSlide
-from qcnet.study.study import remembered
+from qcnet.study.study import remembered, study_entries
 
 _FINE, _DOUBT, _FAULT = " ", "?", "!"
 
@@ -30,9 +29,10 @@ _FINE, _DOUBT, _FAULT = " ", "?", "!"
 def check(inputs: list[Path], settings: CheckSettings) -> int:
     """Print what is found for each slide. Returns 1 if any slide has a fault, else 0."""
     study = remembered(Path(settings.out)) if settings.out else {}
-    entries = read_inputs(inputs, settings.mpp, settings.gains or study.get("gains"))
     if settings.out:
-        entries = with_known_mpp(entries, Path(settings.out))
+        entries = study_entries(inputs, Path(settings.out), settings)
+    else:
+        entries = read_inputs(inputs, settings.mpp, settings.gains)
     settings = replace(settings, patch_px=settings.patch_px or study.get("patch_px"))
     candidates = tuple(candidates_of(entries))
     answers = tuple(settings.classes or study.get("classes") or candidates + VERDICTS)

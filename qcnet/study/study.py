@@ -209,10 +209,10 @@ def remembered(folder: Path) -> dict[str, Any]:
 
 
 def study_entries(
-    inputs: Iterable[str | Path], folder: Path, settings: StudySettings
+    inputs: Iterable[str | Path], folder: Path, settings: StudySettings, gains: Sequence[float] = ()
 ) -> list[SlideEntry]:
-    """The slides in the inputs, at the gains of the settings or else of the study."""
-    gains = settings.gains or remembered(folder).get("gains")
+    """The slides given, at the gains of the settings, else `gains`, else the study's."""
+    gains = settings.gains or gains or remembered(folder).get("gains", ())
     return with_known_mpp(read_inputs(inputs, settings.mpp, gains), folder)
 
 

@@ -13,7 +13,6 @@ from qcnet.core.errors import EmptyPoolError, QcnetError, TooFewLabelsError
 from qcnet.core.locks import exclusive
 from qcnet.learn.skops_import import import_skops
 from qcnet.study.given import UNLABELLED
-from qcnet.study.study import Study
 from qcnet.web.desk import Desk
 from qcnet.web.preparation import Preparation
 from qcnet.web.problems import described
@@ -102,7 +101,7 @@ class Coach:
 
     def _grow(self, count: int) -> None:
         start, desk, settings = time.monotonic(), self._desk, self._settings
-        study = Study(self._preparation.ready[:count], self._folder, settings)
+        study = self._preparation.study_of(self._preparation.ready[:count])
         data = settings.learner.rounds(study, settings.trainer)
         loop = ScoredLoop(data, settings.strategy, settings.audit_share)
         loop.scores = {}

@@ -1,15 +1,14 @@
 """Tissue, outlines and maps as the bytes that the page draws."""
 
-import io
 from collections.abc import Iterable
 
 import numpy as np
 import shapely
 from numpy.typing import NDArray
-from PIL import Image
 
 from qcnet.core.errors import require
 from qcnet.core.geometry import Box, Size
+from qcnet.imaging import overlay
 from qcnet.imaging.raster import rings_of
 from qcnet.prediction.decisions import Decisions
 from qcnet.slides.candidate import Candidate
@@ -29,10 +28,7 @@ _SURROUND = 0.1
 
 
 def jpeg(rgb: NDArray[np.uint8]) -> bytes:
-    file = io.BytesIO()
-    # Full chroma, since hue is much of what tells a nucleus from its surroundings.
-    Image.fromarray(rgb).save(file, "JPEG", quality=88, subsampling=0)
-    return file.getvalue()
+    return overlay.jpeg(rgb, quality=88)
 
 
 def tile(slide: Slide, halvings: int, column: int, row: int) -> NDArray[np.uint8]:

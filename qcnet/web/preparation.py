@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from qcnet.core.errors import NoSlidesError, require
@@ -48,6 +49,10 @@ class Preparation:
             raise NoSlidesError(next(iter(self.failures.values())))
         require(self.ready, "No slide has any tissue, so the pool is empty. Check the slides.")
 
+    def study_of(self, admitted: Sequence[SlideEntry]) -> Study:
+        """A study of slides whose alignment has been checked already."""
+        return Study(admitted, self._folder, replace(self._settings, check_alignment=False))
+
     def _prepare(self, batch: Sequence[SlideEntry]) -> None:
         # A study takes its classes from its entries, so one that lacks some needs company.
         widest = max(self.entries, key=lambda entry: len(entry.candidates))
@@ -59,7 +64,7 @@ class Preparation:
         slides = [slide for slide in study.slides if slide.id in wanted]
         self.empty.update(slide.id for slide in slides if not len(slide))
         if entries := [slide.entry for slide in slides if len(slide)]:
-            study = Study(entries, self._folder, self._settings)
+            study = self.study_of(entries)
             study.table(self._settings.learner.encoder(study))
             self.failures.update(study.failures)
             self.ready.extend(entry for entry in entries if entry.id not in study.failures)
