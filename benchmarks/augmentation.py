@@ -4,8 +4,8 @@ import cv2
 import numpy as np
 
 from benchmarks.timing import machine, report, side_by_side
+from qcnet.cnn.augment import Augmentation, albumentations
 from qcnet.imaging.synthetic import draw_tissue
-from qcnet.nn.augment import Augmentation, albumentations
 
 CROPS = 1000
 

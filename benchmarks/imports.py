@@ -61,7 +61,9 @@ def main() -> None:
         corners = np.random.default_rng(0).integers(0, max(1, side - 2560), (100, 2)).tolist()
         queries = {
             "mask of 512 px at 256": lambda x, y: candidate.mask(Box(x, y, 512, 512), (256, 256)),
-            "viewport of 4,000 nuclei": lambda x, y: candidate.nuclei(Box(x, y, 2500, 2500)),
+            "viewport of 4,000 nuclei": lambda x, y: (
+                candidate.nuclei(Box(x, y, 2500, 2500)).outlines
+            ),
         }
         for title, query in queries.items():
             start = time.process_time()

@@ -14,11 +14,11 @@ from torch.nn import functional
 from benchmarks.arithmetic import best_rate, operations
 from benchmarks.timing import machine, report, side_by_side
 from qcnet import ActiveLearningDataModule, QCNet, Study
+from qcnet.cnn.crops import CROP_OFFSETS
+from qcnet.learn.devices import best_device, fast_dtype
 from qcnet.learn.learners import CNN
 from qcnet.learn.trainer import fit
 from qcnet.learn.trainer_settings import TrainerSettings
-from qcnet.nn.crops import CROP_OFFSETS
-from qcnet.nn.hardware import best_device, fast_dtype
 from qcnet.slides.generated import generate_cohort
 
 

@@ -19,10 +19,10 @@ from playwright.sync_api import Page, sync_playwright
 from benchmarks.served import Server, chromium, wait_for
 from benchmarks.timing import machine
 from benchmarks.whole_slide import FIELD_PX, MPP, WIDTH, fields, write_nuclei, write_slide
-from qcnet.imaging.polygonise import polygonise
 from qcnet.imaging.synthetic import draw_tissue
 from qcnet.learn.learners import Scorer
-from qcnet.learn.scorer import Embeddings
+from qcnet.nuclei.polygonise import polygonise
+from qcnet.scorer.model import Embeddings
 from qcnet.study.settings import StudySettings
 from qcnet.study.study import Study
 

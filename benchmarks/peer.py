@@ -36,8 +36,8 @@ from benchmarks.processes import measured
 from benchmarks.real_slide import MARGIN_PX, PATCH_PX, TILE_PX, write_real_slide
 from benchmarks.timing import machine
 from benchmarks.whole_slide import run
-from qcnet.nn.folding import folded
-from qcnet.nn.hardware import fast_dtype
+from qcnet.learn.devices import fast_dtype
+from qcnet.learn.folding import folded
 
 DTYPE = fast_dtype(torch.device("cpu"))
 _TUNING_ACROSS = 10
@@ -62,7 +62,7 @@ class Classifier(nn.Module):
 def export(path: Path, tuned: bool) -> Path:
     """Save the rivals' network as TorchScript, which is what WSInfer takes."""
     # TorchScript cannot hold the kernel that fuses a convolution with its activation.
-    with warnings.catch_warnings(action="ignore"), patch("qcnet.nn.folding._HAS_ONEDNN", False):
+    with warnings.catch_warnings(action="ignore"), patch("qcnet.learn.folding._HAS_ONEDNN", False):
         example = torch.zeros(1, 3, INPUT_PX, INPUT_PX)
         torch.jit.trace(Classifier(tuned).eval(), example, check_trace=False).save(path)
     return path

@@ -15,10 +15,10 @@ import numpy as np
 
 from benchmarks.timing import machine
 from qcnet.active.loop import Loop
+from qcnet.active.settings import LearningSettings
 from qcnet.core.geometry import Grid
 from qcnet.learn.datamodule import ActiveLearningDataModule
-from qcnet.learn.scorer import Embeddings
-from qcnet.runs.settings import LearningSettings
+from qcnet.scorer.model import Embeddings
 from qcnet.slides.generated import generate_cohort
 from qcnet.study.slide import TiledSlide
 from qcnet.study.study import Study

@@ -18,10 +18,10 @@ from benchmarks.timing import machine
 from qcnet.core.files import shipped
 from qcnet.core.progress import track
 from qcnet.core.records import PATCH_SIDE, TIE_MARGIN, Patches
-from qcnet.imaging.faults import FAULTS, instances
-from qcnet.imaging.overlap import dice
 from qcnet.imaging.resize import resize_mask
-from qcnet.nn.scorer import Scorer
+from qcnet.nuclei.faults import FAULTS, instances
+from qcnet.nuclei.metrics import dice
+from qcnet.scorer.module import Scorer
 from qcnet.study.settings import StudySettings
 from qcnet.study.study import Study
 

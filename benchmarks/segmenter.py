@@ -12,10 +12,10 @@ import numpy as np
 from skimage.segmentation import chan_vese
 
 from benchmarks.timing import machine, report, side_by_side
-from qcnet.imaging.calibration import SURVEY_MPP, calibrate, normalise, transmittance
-from qcnet.imaging.overlap import dice
 from qcnet.imaging.resize import resize
-from qcnet.imaging.segmenter import DEFAULT_SETTINGS, segment
+from qcnet.nuclei.metrics import dice
+from qcnet.segmenter.calibration import SURVEY_MPP, calibrate, normalise, transmittance
+from qcnet.segmenter.segment import DEFAULT_SETTINGS, segment
 from qcnet.slides.reader import Slide
 from qcnet.slides.segmented import segmented
 

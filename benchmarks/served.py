@@ -17,7 +17,7 @@ from qcnet.cli.main import main
 
 # Each server is forked from a process that has imported torch already, which saves seconds.
 _PROCESSES = multiprocessing.get_context("forkserver")
-_PROCESSES.set_forkserver_preload(["qcnet.web.label", "qcnet.learn.scorer", "qcnet.cli.options"])
+_PROCESSES.set_forkserver_preload(["qcnet.web.label", "qcnet.scorer.model", "qcnet.cli.options"])
 
 
 def chromium(playwright: Playwright) -> Browser:
@@ -53,7 +53,7 @@ class Server:
         printed = re.search(r"http://\S+", self.output)
         self.address = printed and printed[0]
 
-    def __enter__(self) -> "Server":
+    def __enter__(self) -> Server:
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -18,9 +18,9 @@ from qcnet.active.oracles import truth_oracle
 from qcnet.active.strategies import Informative, Random, Uncertainty, highest, uncertainty
 from qcnet.core.progress import track
 from qcnet.core.records import NONE, TIE, Patches
-from qcnet.imaging.overlap import dice
-from qcnet.learn.head import Head
 from qcnet.learn.learners import Scorer
+from qcnet.nuclei.metrics import dice
+from qcnet.scorer.head import Head
 from qcnet.study.cache import Encoder
 from qcnet.study.settings import StudySettings
 from qcnet.study.splits import patient_split, patients

@@ -19,10 +19,10 @@ from sklearn.svm import SVC
 
 from benchmarks.timing import machine, report
 from qcnet.active.oracles import TrueDice
+from qcnet.classical.model import Examples, Features
+from qcnet.classical.svm import fit_svm, make_folds
 from qcnet.core.geometry import Box
-from qcnet.learn.classical import Examples, Features
 from qcnet.learn.learners import SVM
-from qcnet.learn.svm import fit_svm, make_folds
 from qcnet.study.study import Study
 
 

@@ -22,12 +22,12 @@ from sklearn.ensemble import RandomForestClassifier
 
 from benchmarks.mosaics import fields
 from benchmarks.timing import machine, report, side_by_side
-from qcnet.active.sitting import Images, Sitting
-from qcnet.active.users import User
+from qcnet.experiments.sampling import compare
+from qcnet.experiments.sampling_settings import SamplingSettings
+from qcnet.experiments.simulated_sampling import Images, Sitting
+from qcnet.experiments.users import User
 from qcnet.imaging.resize import resize
 from qcnet.learn.learners import TileForest
-from qcnet.runs.sampling import compare
-from qcnet.runs.sampling_settings import SamplingSettings
 from qcnet.study.settings import StudySettings
 from qcnet.study.study import Study
 

@@ -23,9 +23,9 @@ import tifffile
 
 from benchmarks.processes import measured
 from benchmarks.timing import machine
-from qcnet.imaging.polygonise import polygonise
 from qcnet.imaging.resize import resize
 from qcnet.imaging.synthetic import draw_tissue
+from qcnet.nuclei.polygonise import polygonise
 
 WIDTH, HEIGHT, MPP = 100_000, 80_000, 0.25
 TILE_PX, FIELD_PX = 512, 2048

@@ -1,7 +1,5 @@
 """The audit: what answers to randomly drawn questions, never trained on, say about the model."""
 
-from __future__ import annotations
-
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path

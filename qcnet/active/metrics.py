@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from qcnet.study.given import Codes
+from qcnet.study.manifest_labels import Codes
 
 ROC_POINTS = np.linspace(0, 1, 101)
 """The false-positive rates at which ROC curves are kept, so that they can be averaged."""

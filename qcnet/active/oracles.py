@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from qcnet.core.errors import require
 from qcnet.core.geometry import Box
 from qcnet.core.records import TIE, TIE_MARGIN, Status
-from qcnet.imaging.overlap import dice
+from qcnet.nuclei.metrics import dice
 from qcnet.study.cache import Extractor, Values
 from qcnet.study.class_truth import class_truth
-from qcnet.study.given import UNLABELLED, Codes, current_labels, given_labels
+from qcnet.study.manifest_labels import UNLABELLED, Codes, current_labels, given_labels
 from qcnet.study.slide import OpenSources, Sources
 from qcnet.study.study import Study
 

@@ -1,7 +1,5 @@
 """Strategies: which patches to ask about next."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import ClassVar, Protocol
 

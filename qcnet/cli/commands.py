@@ -22,7 +22,7 @@ class Command(NamedTuple):
 COMMANDS = {
     "demo": Command(
         "Run the whole job on generated slides, offline.",
-        "qcnet.runs.settings:DemoSettings",
+        "qcnet.runs.demo_settings:DemoSettings",
         takes_inputs=False,
         needs_inputs=False,
     ),
@@ -37,19 +37,22 @@ COMMANDS = {
     ),
     "train": Command(
         "Fit one round to the present labels, warm-started from the last.",
-        "qcnet.runs.settings:LearningSettings",
+        "qcnet.active.settings:LearningSettings",
     ),
     "simulate": Command(
         "Compare learners and strategies against an oracle.",
-        "qcnet.runs.settings:SimulateSettings",
+        "qcnet.experiments.simulate_settings:SimulateSettings",
+        work="qcnet.experiments.simulate:simulate",
     ),
     "pretrain": Command(
         "Train a scorer from reference nuclei.",
-        "qcnet.runs.pretrain_settings:PretrainSettings",
+        "qcnet.scorer.pretrain_settings:PretrainSettings",
+        work="qcnet.scorer.pretrain:pretrain",
     ),
     "sampling": Command(
         "Compare sampling strategies with simulated users, image by image.",
-        "qcnet.runs.sampling_settings:SamplingSettings",
+        "qcnet.experiments.sampling_settings:SamplingSettings",
+        work="qcnet.experiments.sampling:sampling",
     ),
     "label": Command(
         "Open the labelling page.",

@@ -1,7 +1,5 @@
 """What a checkpoint says about itself."""
 
-from __future__ import annotations
-
 import json
 import zipfile
 from dataclasses import asdict, dataclass, field

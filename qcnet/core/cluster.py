@@ -13,7 +13,7 @@ R = TypeVar("R")
 _CONNECT_SECONDS = 15
 
 
-def cluster_map(
+def cluster_map[T, R](
     function: Callable[[T], R], tasks: Sequence[T], address: str, cancelled: Callable[[], bool]
 ) -> Iterator[R]:
     """Yield `function(task)` for each task, in order. Dask reruns those of a worker that dies.
@@ -41,5 +41,5 @@ def cluster_map(
             yield futures.pop().result()
 
 
-def _call(work: Callable[[], R]) -> R:
+def _call[R](work: Callable[[], R]) -> R:
     return work()

@@ -1,7 +1,5 @@
 """Boxes and the patch grid. All coordinates are level-0 pixels, and boxes are half-open."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product

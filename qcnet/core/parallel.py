@@ -14,8 +14,8 @@ import joblib
 import psutil
 from joblib.parallel import LokyBackend
 
+from qcnet.core.background import shared_cores
 from qcnet.core.memory import reuse_freed_memory
-from qcnet.core.overlapping import shared_cores
 from qcnet.core.progress import in_worker, track
 
 T = TypeVar("T")
@@ -33,7 +33,7 @@ def worker_count(workers: Workers) -> int:
     return max(1, workers) if isinstance(workers, int) else joblib.cpu_count()
 
 
-def parallel_map(
+def parallel_map[T, R](
     function: Callable[[T], R],
     tasks: Sequence[T],
     description: str,
@@ -63,7 +63,7 @@ def parallel_map(
     return track(results, description, len(tasks))
 
 
-def _local_map(
+def _local_map[T, R](
     function: Callable[[T], R], tasks: Sequence[T], count: int, threads: bool
 ) -> Iterator[R]:
     # loky replaces a worker that has grown, as one does by importing torch. No task is lost.
@@ -73,7 +73,7 @@ def _local_map(
     return pool(joblib.delayed(function)(task) for task in tasks)
 
 
-def _in_process(count: int, function: Callable[[T], R], task: T) -> R:
+def _in_process[T, R](count: int, function: Callable[[T], R], task: T) -> R:
     """Run one task in the pool of `count` processes that all of joblib's callers share.
 
     Its error comes back as a value, or joblib would shut the pool down under the others.
@@ -102,7 +102,7 @@ def _end_with(parent: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def _caught(function: Callable[[T], R], task: T) -> R | Exception:
+def _caught[T, R](function: Callable[[T], R], task: T) -> R | Exception:
     try:
         return function(task)
     except Exception as error:
@@ -125,7 +125,7 @@ def torch_threads_divided(tasks: int) -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
-def _as_worker(function: Callable[[T], R], task: T) -> R:
+def _as_worker[T, R](function: Callable[[T], R], task: T) -> R:
     reuse_freed_memory()
     token = in_worker.set(True)
     try:

@@ -60,7 +60,7 @@ def bar(description: str, total: int | None) -> Iterator[Callable[[int], None]]:
                 _bars.stop()
 
 
-def track(items: Iterable[T], description: str, total: int | None = None) -> Iterator[T]:
+def track[T](items: Iterable[T], description: str, total: int | None = None) -> Iterator[T]:
     """Iterate with a bar."""
     with bar(description, len(items) if isinstance(items, Sized) else total) as advance:
         for item in items:

@@ -1,7 +1,5 @@
 """Aperio ImageScope's XML: layers of regions, whose labels may be in any of several fields."""
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from collections.abc import Iterator

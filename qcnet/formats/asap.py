@@ -1,7 +1,5 @@
 """ASAP's XML: annotations in nested groups, whose names are the labels."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Mask images: PNG or TIFF, binary or with one value for each nucleus. Zero is background."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """Reading any polygon file: its content decides the format."""
 
-from __future__ import annotations
-
 import csv
 import zipfile
 import zlib

@@ -1,7 +1,5 @@
 """QuIP's folders: a `*-features.csv` of polygons and a `*-algmeta.json` for each tile."""
 
-from __future__ import annotations
-
 import csv
 from collections.abc import Iterator
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Reading GeoJSON as QuPath writes it, from version 0.2 on."""
 
-from __future__ import annotations
-
 from collections.abc import Generator, Iterator
 from typing import Any
 

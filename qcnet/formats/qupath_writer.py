@@ -1,7 +1,5 @@
 """Writing GeoJSON in the form that QuPath reads from 0.4 on: strict JSON and valid polygons."""
 
-from __future__ import annotations
-
 import json
 import math
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,7 +1,5 @@
 """What every polygon reader yields, and its conversion to valid geometry in batches."""
 
-from __future__ import annotations
-
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence

@@ -1,7 +1,5 @@
 """Reading large JSON and XML files a piece at a time, within stated limits."""
 
-from __future__ import annotations
-
 import gzip
 import json
 import re

@@ -1,1 +1,1 @@
-"""Learners, the models they fit, and the data module that feeds them."""
+"""What every learner shares: its contract, the data module, checkpoints and devices."""

@@ -49,17 +49,17 @@ def load(path: str | Path | None = None) -> Model:
     path = shipped_scorer() if path is None else resolve(path)
     # Imported here, so that a forest needs no torch and a scorer no Lightning.
     if path.suffix == ".skops":
-        from qcnet.learn.classical import ClassicalModel
+        from qcnet.classical.model import ClassicalModel
 
         return ClassicalModel.load(path)
-    from qcnet.nn.checkpoint import Checkpoint
+    from qcnet.learn.network_file import Checkpoint
 
     checkpoint = Checkpoint.read(path)
     if checkpoint.card.kind == "scorer":
-        from qcnet.learn.scorer import ScorerModel
+        from qcnet.scorer.model import ScorerModel
 
         return ScorerModel.of(checkpoint)
-    from qcnet.learn.cnn import CNNModel
-    from qcnet.nn.classifier import QCNet
+    from qcnet.cnn.model import CNNModel
+    from qcnet.cnn.network import QCNet
 
     return CNNModel(QCNet.of(checkpoint))

@@ -4,15 +4,16 @@ import numpy as np
 import pytorch_lightning as pl
 from torch.utils.data import DataLoader
 
+from qcnet.cnn.augment import Augmentation
+from qcnet.cnn.learner import CNN
+from qcnet.cnn.pixels import Batch, PatchBatches
 from qcnet.core.errors import QcnetError
 from qcnet.core.parallel import worker_count
-from qcnet.learn.learners import CNN, Learner
-from qcnet.learn.pixels import Batch, PatchBatches
+from qcnet.learn.devices import best_device
+from qcnet.learn.epochs import EvenBatches, in_order
+from qcnet.learn.learner import Learner
 from qcnet.learn.rounds import Rehearsal, Rounds
 from qcnet.learn.trainer_settings import TrainerSettings
-from qcnet.nn.augment import Augmentation
-from qcnet.nn.epochs import EvenBatches, in_order
-from qcnet.nn.hardware import best_device
 from qcnet.study.study import Study
 
 _MAX_LOADERS = 16

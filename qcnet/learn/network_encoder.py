@@ -2,12 +2,12 @@
 
 import hashlib
 from functools import cached_property
-from typing import Generic, TypeVar
+from typing import TypeVar
 
 from torch import nn
 
 from qcnet.core.parallel import worker_count
-from qcnet.nn.hardware import best_device
+from qcnet.learn.devices import best_device
 from qcnet.study.cache import NETWORK_SHARD_PATCHES, Encoder
 
 M = TypeVar("M", bound=nn.Module)
@@ -23,7 +23,7 @@ def suits_threads() -> bool:
     return best_device().type != "cpu" or worker_count(None) <= _MOST_THREADS
 
 
-class NetworkEncoder(Encoder, Generic[M]):
+class NetworkEncoder[M: nn.Module](Encoder):
     """Runs a module whose weights no longer change, on the best device there is."""
 
     shard_patches = NETWORK_SHARD_PATCHES

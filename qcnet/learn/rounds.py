@@ -13,12 +13,12 @@ from qcnet.core.errors import TooFewLabelsError, require
 from qcnet.core.files import digest
 from qcnet.learn.board import Board
 from qcnet.learn.checkpoints import round_checkpoints, round_of, round_path
-from qcnet.learn.learners import Learner
+from qcnet.learn.learner import Learner
 from qcnet.learn.model import Model
 from qcnet.learn.trainer_settings import TrainerSettings
 from qcnet.study.cache import PatchTable, Rows
-from qcnet.study.given import UNLABELLED, Codes, current_labels, given_labels
 from qcnet.study.labels import LabelStore
+from qcnet.study.manifest_labels import UNLABELLED, Codes, current_labels, given_labels
 from qcnet.study.splits import held_out_patients, manifest_split, patients
 from qcnet.study.study import Study
 

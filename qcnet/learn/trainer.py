@@ -22,10 +22,10 @@ from qcnet.core.memory import keeping_freed_memory
 from qcnet.core.progress import bar, in_worker, say
 from qcnet.imaging.overlay import outlined
 from qcnet.learn.board import MAX_PICTURES, Board
+from qcnet.learn.devices import best_device, fast_dtype
+from qcnet.learn.network_file import read_tensors, write_checkpoint
 from qcnet.learn.trainer_settings import TrainerSettings
-from qcnet.nn.checkpoint import read_tensors, write_checkpoint
-from qcnet.nn.hardware import best_device, fast_dtype
-from qcnet.nn.network import Trunk
+from qcnet.learn.trunk import Trunk
 
 _PRECISIONS = {torch.bfloat16: "bf16-mixed", torch.float16: "16-mixed", torch.float32: 32}
 _STEPS_WORTH_COMPILING = 20_000

@@ -42,7 +42,7 @@ def write_cohort(
         )
 
 
-def _legible(cell: T) -> T | str:
+def _legible[T](cell: T) -> T | str:
     """A file's name may hold bytes that are not text."""
     return cell.encode(errors="replace").decode() if isinstance(cell, str) else cell
 

@@ -1,7 +1,5 @@
 """What was decided about each patch of a slide, by a model and by people."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property

@@ -1,7 +1,5 @@
 """From one slide's decisions to its files and its summary. Workers run this."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """Running a model over a study's patches without keeping their pixels."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 import numpy as np

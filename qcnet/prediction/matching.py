@@ -1,7 +1,5 @@
 """Finding the model that a prediction is to use, and giving it the candidates it knows."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The merged nuclei of a slide, written in blocks that workers share."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
@@ -15,9 +13,10 @@ from qcnet.core.errors import UnreadableRegionError
 from qcnet.core.geometry import Box, Grid, Size
 from qcnet.formats.qupath_writer import write_features
 from qcnet.imaging.overlay import colour
+from qcnet.nuclei.candidate import Candidate
+from qcnet.nuclei.nuclei import Nuclei
+from qcnet.nuclei.patchwise import merge_blocks, merged_nuclei
 from qcnet.prediction.decisions import Decisions
-from qcnet.slides.candidate import Candidate
-from qcnet.slides.merged import merge_blocks, merged_nuclei
 from qcnet.study.slide import Sources
 
 _SALVAGE_PX = 64
@@ -73,15 +72,14 @@ class _AroundDamage:
     def processed(self, box: Box) -> bool:
         return self._candidate.processed(box)
 
-    def nuclei(self, box: Box) -> NDArray[np.object_]:
+    def nuclei(self, box: Box) -> Nuclei:
         try:
             return self._candidate.nuclei(box)
         except UnreadableRegionError:
             if max(box.size) <= _SALVAGE_PX:
-                return np.empty(0, object)
+                return Nuclei.of()
         step = -(-max(box.size) // 2)
         corners = product(range(box.x, box.right, step), range(box.y, box.bottom, step))
         quarters = (box.intersection(Box(x, y, step, step)) or box for x, y in corners)
-        found = np.concatenate([self.nuclei(quarter) for quarter in quarters])
-        distinct = dict(zip(shapely.to_wkb(found), found, strict=True))
-        return np.array(list(distinct.values()), object)
+        found = Nuclei.joined([self.nuclei(quarter) for quarter in quarters])
+        return found[np.unique(shapely.to_wkb(found.outlines), return_index=True)[1]]

@@ -7,8 +7,8 @@ from qcnet.core.errors import QcnetError
 from qcnet.core.files import fingerprint
 from qcnet.core.progress import say
 from qcnet.core.records import SlideEntry
-from qcnet.study.given import Codes, current_labels, given_labels
 from qcnet.study.labels import LabelStore
+from qcnet.study.manifest_labels import Codes, current_labels, given_labels
 from qcnet.study.slide import TiledSlide
 from qcnet.study.study import Study
 

@@ -1,7 +1,5 @@
 """`report.html`: a cohort's results as one self-contained page."""
 
-from __future__ import annotations
-
 import base64
 import heapq
 from collections import Counter

@@ -4,8 +4,6 @@ A slide's record is written after its outputs and removed before them. It names 
 were made from, so outputs count as done only if they are whole, untouched and up to date.
 """
 
-from __future__ import annotations
-
 import json
 import re
 import shutil
@@ -96,7 +94,7 @@ class SlideResults:
         """The outcome, if the outputs were made under this key and have not changed since."""
         try:
             record = json.loads((self.work / "record.json").read_text(encoding="utf-8"))
-        except (FileNotFoundError, ValueError):
+        except FileNotFoundError, ValueError:
             return None
         current = record["key"] == key and record["files"] == self._fingerprints()
         return Summary(**record["summary"]) if current else None

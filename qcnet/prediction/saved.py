@@ -5,8 +5,8 @@ from functools import cached_property
 from pathlib import Path
 
 from qcnet.core.card import Card, unreadable
+from qcnet.core.disk_cache import recall_json
 from qcnet.core.errors import require
-from qcnet.core.once import recall_json
 from qcnet.learn import checkpoints
 from qcnet.learn.model import Model
 from qcnet.prediction.settings import PredictSettings

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from qcnet.core.errors import require
-from qcnet.learn.learners import Learner
+from qcnet.learn.learner import Learner
 from qcnet.study.settings import StudySettings
 
 

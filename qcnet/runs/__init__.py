@@ -1,1 +1,1 @@
-"""The work of each command, and its reports."""
+"""The commands that only join other packages together."""

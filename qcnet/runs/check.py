@@ -1,7 +1,5 @@
 """`qcnet check`: can each slide and its files be read, and do they line up?"""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,7 +16,7 @@ from qcnet.prediction.finishing import tissue_mm2
 from qcnet.prediction.isolation import failure
 from qcnet.prediction.settings import CheckSettings
 from qcnet.slides.regions import region_labels
-from qcnet.study.admission import alignment
+from qcnet.study.candidate_checks import alignment
 from qcnet.study.manifest import candidates_of, read_inputs
 from qcnet.study.slide import TiledSlide
 from qcnet.study.study import remembered, study_entries

@@ -3,13 +3,16 @@
 import shlex
 from pathlib import Path
 
+from qcnet.classical.learners import SVM, Forest
+from qcnet.cnn.learner import CNN
 from qcnet.core.progress import say
-from qcnet.learn.learners import CNN, SVM, Forest, Scorer
+from qcnet.experiments.simulate import simulate
+from qcnet.experiments.simulate_settings import SimulateSettings
 from qcnet.learn.trainer_settings import TrainerSettings
 from qcnet.prediction.settings import PredictSettings
+from qcnet.runs.demo_settings import DemoSettings
 from qcnet.runs.predict import predict
-from qcnet.runs.settings import DemoSettings, SimulateSettings
-from qcnet.runs.simulate import simulate
+from qcnet.scorer.learner import Scorer
 from qcnet.slides.generated import generate_cohort
 
 _PATCH_PX = 384

@@ -6,7 +6,7 @@ from pathlib import Path
 from qcnet.core.errors import require
 from qcnet.core.progress import say
 from qcnet.runs.labels_settings import LabelsSettings
-from qcnet.study.exchange import export_labels, import_labels, read_labels
+from qcnet.study.label_table import export_labels, import_labels, read_labels
 from qcnet.study.study import Study, remembered, study_entries
 
 

@@ -1,7 +1,5 @@
 """`qcnet predict`: choices, heatmaps and merged nuclei for a cohort, a few slides at a time."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, replace
@@ -9,10 +7,10 @@ from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
+from qcnet.core.background import in_background
 from qcnet.core.errors import SlideError, require
 from qcnet.core.files import digest
 from qcnet.core.locks import exclusive
-from qcnet.core.overlapping import overlapping
 from qcnet.core.parallel import parallel_map, worker_count
 from qcnet.core.progress import bar, say
 from qcnet.core.records import SlideEntry, Status
@@ -33,7 +31,7 @@ from qcnet.prediction.results import (
     remove,
 )
 from qcnet.prediction.settings import PredictSettings
-from qcnet.study.given import Codes
+from qcnet.study.manifest_labels import Codes
 from qcnet.study.slide import Sources, TiledSlide
 from qcnet.study.study import Study
 
@@ -96,7 +94,7 @@ class _Prediction:
         """Covers all that a slide's outputs are made from."""
         try:
             sources = Sources.of(entry, self._out).key
-        except (SlideError, OSError):
+        except SlideError, OSError:
             sources = None  # the slide is about to fail, so no record will hold this
         settings = asdict(self._settings)
         for irrelevant in ("checkpoint", "gains", "mpp", "learner", "seed", "workers", "scheduler"):
@@ -118,7 +116,7 @@ class _Prediction:
             study.remember()
         self._withdraw_stale()
         self._record_failures(study)
-        with overlapping(worker_count(self._settings.pool)) as behind:
+        with in_background(worker_count(self._settings.pool)) as behind:
             for slides in _batches([s for s in study.slides if s.id not in study.failures]):
                 decided = list(self._decide(study, judge, labels, slides))
                 self._record_failures(study)

@@ -4,10 +4,10 @@ from pathlib import Path
 
 from qcnet.active.loop import Loop
 from qcnet.active.metrics import classification_scores, roc
+from qcnet.active.settings import LearningSettings
 from qcnet.core.locks import exclusive
 from qcnet.core.progress import say
-from qcnet.runs.logs import log_scores, log_settings
-from qcnet.runs.settings import LearningSettings
+from qcnet.experiments.logs import log_scores, log_settings
 from qcnet.study.study import Study
 
 

@@ -5,8 +5,6 @@ at other shifts shows what chance would give, so the test does not depend on how
 is or how good the outlines are. Each possible fault is undone in turn and tested the same way.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -19,7 +17,7 @@ from numpy.typing import NDArray
 from qcnet.core.errors import UnreadableRegionError
 from qcnet.core.geometry import Box
 from qcnet.imaging.stains import concentrations
-from qcnet.slides.candidate import Candidate, Imported
+from qcnet.nuclei.candidate import Candidate, Imported
 from qcnet.slides.reader import Slide
 
 VERSION = 2

@@ -3,12 +3,12 @@
 from functools import partial
 from pathlib import Path
 
+from qcnet.core.disk_cache import recall
 from qcnet.core.errors import SlideError
 from qcnet.core.files import digest, fingerprint
 from qcnet.core.geometry import Box
-from qcnet.core.once import recall
 from qcnet.formats import labelimage
-from qcnet.slides.candidate import Imported
+from qcnet.nuclei.candidate import Imported
 from qcnet.slides.masks import MaskCandidate, placement
 from qcnet.slides.objects import import_nuclei, source_for
 from qcnet.slides.polygons import PolygonCandidate, PolygonIndex

@@ -3,8 +3,6 @@
 The pixels are OpenSlide's. Whatever is out of the ordinary, damage included, is left to it.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from functools import cache, lru_cache
@@ -93,7 +91,7 @@ class JpegTiles:
             pixels = simplejpeg.decode_jpeg(
                 self._header + stored[2:], buffer=np.empty(shape, np.uint8), strict=True
             )
-        except (OSError, ValueError, IndexError):
+        except OSError, ValueError, IndexError:
             return None
         return np.asarray(pixels, np.uint8) if pixels.shape == shape else None
 

@@ -1,7 +1,5 @@
 """A candidate that is a mask image, at the slide's scale or a smaller one."""
 
-from __future__ import annotations
-
 import math
 from contextlib import suppress
 from itertools import islice
@@ -15,9 +13,10 @@ from numpy.typing import NDArray
 from qcnet.core.errors import SlideError, UnreadableRegionError
 from qcnet.core.geometry import Box, Size
 from qcnet.formats.labelimage import LabelImage, Labels
-from qcnet.imaging.polygonise import polygonise
-from qcnet.imaging.raster import draw_in_blocks
 from qcnet.imaging.resize import resize_mask
+from qcnet.nuclei.nuclei import Nuclei
+from qcnet.nuclei.polygonise import polygonise
+from qcnet.nuclei.raster import draw_in_blocks
 from qcnet.slides.reader import Slide
 
 MAX_NUCLEUS_PX = 1024
@@ -41,11 +40,11 @@ class MaskCandidate:
     def mask(self, box: Box, size: Size | None = None) -> NDArray[np.bool_]:
         return draw_in_blocks(self._draw, box, size or box.size, float(self._scale.min()))
 
-    def nuclei(self, box: Box) -> NDArray[np.object_]:
+    def nuclei(self, box: Box) -> Nuclei:
         whole = Box(0, 0, *self._image.size)
         wanted = self._in_image(box).intersection(whole)
         if wanted is None:
-            return np.empty(0, object)
+            return Nuclei.of()
         for margin in (48, 256, MAX_NUCLEUS_PX):
             window = wanted.grown(margin).intersection(whole.grown(1)) or wanted
             blobs = _reaching(_blobs(self._image.read(window)), wanted.slices(window))
@@ -54,8 +53,10 @@ class MaskCandidate:
         if max(window.size) > MAX_NUCLEUS_PX:
             blobs = _reaching(_cut_sheets(blobs, window), wanted.slices(window))
         corner = np.array([window.x, window.y])
-        return shapely.transform(
-            polygonise(blobs), lambda points: (points + corner) * self._scale + self._origin
+        return Nuclei.of(
+            shapely.transform(
+                polygonise(blobs), lambda points: (points + corner) * self._scale + self._origin
+            )
         )
 
     def processed(self, box: Box) -> bool:

@@ -1,7 +1,5 @@
 """Telling the nuclei in a polygon file from the regions around them, and indexing them."""
 
-from __future__ import annotations
-
 import math
 import pickle
 from collections.abc import Iterator, Sequence

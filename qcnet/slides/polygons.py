@@ -1,7 +1,5 @@
 """Polygons in a spatial index on disk, and the candidate that reads from one."""
 
-from __future__ import annotations
-
 import json
 import os
 import sqlite3
@@ -19,8 +17,9 @@ from numpy.typing import NDArray
 from qcnet.core.errors import SlideError
 from qcnet.core.geometry import Box, Size
 from qcnet.formats.shapes import Geometries
-from qcnet.imaging.raster import draw_in_blocks, rasterise
 from qcnet.imaging.resize import resize_mask
+from qcnet.nuclei.nuclei import Nuclei
+from qcnet.nuclei.raster import draw_in_blocks, rasterise
 
 _SCHEMA = """
     PRAGMA journal_mode = OFF;
@@ -136,8 +135,8 @@ class PolygonCandidate:
     def mask(self, box: Box, size: Size | None = None) -> NDArray[np.bool_]:
         return draw_in_blocks(self._draw, box, size or box.size)
 
-    def nuclei(self, box: Box) -> Geometries:
-        return self._index.reaching(box)
+    def nuclei(self, box: Box) -> Nuclei:
+        return Nuclei.of(self._index.reaching(box))
 
     def processed(self, box: Box) -> bool:
         if self._extent is None:

@@ -1,7 +1,5 @@
 """The one slide reader: OpenSlide's formats and plain images, in level-0 coordinates."""
 
-from __future__ import annotations
-
 import os
 from functools import cache, cached_property
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Patch labels from regions drawn in QuPath, ASAP or ImageScope."""
 
-from __future__ import annotations
-
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,7 +1,5 @@
 """The built-in segmenter's candidates, one for each gain."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -10,12 +8,13 @@ import shapely
 from numpy.typing import NDArray
 
 from qcnet.core.geometry import Box, Size
-from qcnet.imaging.polygonise import polygonise
-from qcnet.imaging.raster import draw_in_blocks
 from qcnet.imaging.resize import resize_mask
-from qcnet.imaging.runs import REACH_PX, Runs
-from qcnet.imaging.segmenter import DEFAULT_SETTINGS, SegmenterSettings, check_gains
-from qcnet.slides.candidate import Candidate
+from qcnet.nuclei.candidate import Candidate
+from qcnet.nuclei.nuclei import Nuclei
+from qcnet.nuclei.polygonise import polygonise
+from qcnet.nuclei.raster import draw_in_blocks
+from qcnet.segmenter.runs import REACH_PX, Runs
+from qcnet.segmenter.segment import DEFAULT_SETTINGS, SegmenterSettings, check_gains
 from qcnet.slides.reader import Slide
 from qcnet.slides.tiling import Tiling
 
@@ -46,10 +45,10 @@ class SegmentedCandidate:
     def mask(self, box: Box, size: Size | None = None) -> NDArray[np.bool_]:
         return draw_in_blocks(self._draw, box, size or box.size)
 
-    def nuclei(self, box: Box) -> NDArray[np.object_]:
+    def nuclei(self, box: Box) -> Nuclei:
         inside = box.intersection(self._tiling.slide.box)
         if inside is None:
-            return np.empty(0, object)
+            return Nuclei.of()
         wanted = self._working(inside)
         # A tile at a time, however large the box. A nucleus on a border goes with the first.
         taken: set[int] = set()
@@ -58,7 +57,7 @@ class SegmentedCandidate:
             if anchors := sorted(set(runs.anchors(part).tolist()) - taken):
                 found.append(self._outlines(np.array(anchors), part))
                 taken.update(anchors)
-        return np.concatenate(found)
+        return Nuclei.of(np.concatenate(found))
 
     def processed(self, box: Box) -> bool:
         return True

@@ -3,8 +3,6 @@
 Coordinates here are working pixels, each a whole number of level-0 pixels a side.
 """
 
-from __future__ import annotations
-
 import zlib
 from collections.abc import Sequence
 from contextlib import suppress
@@ -14,14 +12,14 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock
 
+from qcnet.core.disk_cache import recall_json
 from qcnet.core.errors import UnreadableRegionError
 from qcnet.core.files import atomic, digest, fingerprint
 from qcnet.core.geometry import Box, Grid
-from qcnet.core.once import recall_json
-from qcnet.imaging.calibration import SURVEY_MPP, Calibration, calibrate
 from qcnet.imaging.resize import resize
-from qcnet.imaging.runs import Runs
-from qcnet.imaging.segmenter import VERSION, SegmenterSettings, segment_calibrated
+from qcnet.segmenter.calibration import SURVEY_MPP, Calibration, calibrate
+from qcnet.segmenter.runs import Runs
+from qcnet.segmenter.segment import VERSION, SegmenterSettings, segment_calibrated
 from qcnet.slides.reader import Slide
 from qcnet.slides.salvage import read_around_damage
 
@@ -71,7 +69,7 @@ class Tiling:
         with FileLock(self._folder / f"{tile.x}_{tile.y}.lock"):
             try:
                 return _load_runs(path, tile)
-            except (FileNotFoundError, zlib.error):
+            except FileNotFoundError, zlib.error:
                 path.unlink(missing_ok=True)
                 self._segment(tile)
         return _load_runs(path, tile)

@@ -5,8 +5,6 @@ everything behind it. So an interrupted run loses at most the shards in hand, an
 is never mistaken for the old one.
 """
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -17,10 +15,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from qcnet.core.disk_cache import save_array
 from qcnet.core.errors import SlideError
 from qcnet.core.files import atomic, digest
 from qcnet.core.geometry import Box, Grid
-from qcnet.core.once import save_array
 from qcnet.core.parallel import Workers, parallel_map, torch_threads_divided, worker_count
 from qcnet.core.records import Patches, Status
 from qcnet.study.slide import OpenSources, Sources, TiledSlide
@@ -110,7 +108,7 @@ class _Shard:
         """The records, mapped rather than read, unless the file is absent or cut short."""
         try:
             return np.load(self.path, mmap_mode="r")
-        except (FileNotFoundError, ValueError, EOFError):
+        except FileNotFoundError, ValueError, EOFError:
             return None
 
 

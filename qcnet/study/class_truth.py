@@ -5,13 +5,19 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from qcnet.core.disk_cache import recall_array
 from qcnet.core.errors import SlideError
 from qcnet.core.files import digest
-from qcnet.core.once import recall_array
 from qcnet.core.progress import track
 from qcnet.formats.labelimage import SUFFIXES
 from qcnet.slides.class_mask import tile_classes
-from qcnet.study.given import UNLABELLED, Codes, current_labels, drawn_labels, given_labels
+from qcnet.study.manifest_labels import (
+    UNLABELLED,
+    Codes,
+    current_labels,
+    drawn_labels,
+    given_labels,
+)
 from qcnet.study.slide import TiledSlide
 from qcnet.study.study import Study
 

@@ -83,5 +83,5 @@ def _path(store: LabelStore) -> Path:
 def _versions(store: LabelStore) -> _Versions:
     try:
         return json.loads(_path(store).read_text(encoding="utf-8"))
-    except (FileNotFoundError, ValueError):
+    except FileNotFoundError, ValueError:
         return {}

@@ -1,7 +1,5 @@
 """One slide of a study: its grid, which patches hold tissue, and reading them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
@@ -10,13 +8,13 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from qcnet.core.disk_cache import recall_array
 from qcnet.core.errors import SlideError, UnreadableRegionError
 from qcnet.core.files import digest, fingerprint
 from qcnet.core.geometry import BLOCK_PATCHES, Box, Grid
-from qcnet.core.once import recall_array
 from qcnet.core.records import PATCH_SIDE, Patches, SlideEntry, Status
-from qcnet.imaging import segmenter
-from qcnet.slides.candidate import Candidate
+from qcnet.nuclei.candidate import Candidate
+from qcnet.segmenter import segment as segmenter
 from qcnet.slides.imported import open_import
 from qcnet.slides.reader import Slide
 from qcnet.slides.segmented import segmented

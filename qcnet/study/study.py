@@ -1,7 +1,5 @@
 """A study: the patches of a cohort, and the folder that holds its labels, caches and models."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -17,8 +15,8 @@ from qcnet.core.geometry import DEFAULT_PATCH_PX, Grid
 from qcnet.core.parallel import parallel_map
 from qcnet.core.progress import say
 from qcnet.core.records import VERDICTS, Patches, PatchId, SlideEntry
-from qcnet.study.admission import import_ahead, misalignment
 from qcnet.study.cache import Extractor, PatchTable, Rows
+from qcnet.study.candidate_checks import import_ahead, misalignment
 from qcnet.study.labels import STUDY_FORMAT, LabelStore
 from qcnet.study.manifest import candidates_of, has_imports, read_inputs
 from qcnet.study.provenance import note_files, warn_of_replacements

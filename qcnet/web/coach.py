@@ -8,11 +8,11 @@ from pathlib import Path
 from qcnet.active.audit import Audit, audit_of
 from qcnet.active.loop import Loop
 from qcnet.active.strategies import Random
+from qcnet.classical.skops_import import import_skops
 from qcnet.core.card import Card
 from qcnet.core.errors import EmptyPoolError, QcnetError, TooFewLabelsError
 from qcnet.core.locks import exclusive
-from qcnet.learn.skops_import import import_skops
-from qcnet.study.given import UNLABELLED
+from qcnet.study.manifest_labels import UNLABELLED
 from qcnet.web.desk import Desk
 from qcnet.web.preparation import Preparation
 from qcnet.web.problems import described

@@ -10,7 +10,7 @@ import numpy as np
 from qcnet.active.loop import Question
 from qcnet.core.errors import QcnetError, require
 from qcnet.core.records import PatchId
-from qcnet.study.given import UNLABELLED, Codes
+from qcnet.study.manifest_labels import UNLABELLED, Codes
 from qcnet.study.slide import TiledSlide
 from qcnet.web.queue import Queue
 from qcnet.web.scores import ScoredLoop

@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 from qcnet.core.errors import require
 from qcnet.core.geometry import Box, Size
 from qcnet.imaging import overlay
-from qcnet.imaging.raster import rings_of
+from qcnet.nuclei.candidate import Candidate
+from qcnet.nuclei.raster import rings_of
 from qcnet.prediction.decisions import Decisions
-from qcnet.slides.candidate import Candidate
 from qcnet.slides.reader import Slide
-from qcnet.study.given import UNLABELLED, Codes
+from qcnet.study.manifest_labels import UNLABELLED, Codes
 from qcnet.study.slide import TiledSlide
 
 TILE_PX = 512
@@ -61,7 +61,7 @@ def outlines(candidates: Iterable[Candidate], box: Box) -> bytes:
     """
     parts: list[NDArray[np.number]] = [np.empty(0)]
     for candidate in candidates:
-        rings = rings_of(candidate.nuclei(box))
+        rings = rings_of(candidate.nuclei(box).outlines)
         points = shapely.get_coordinates(rings) - (box.x, box.y)
         parts += [np.array([len(rings)]), shapely.get_num_coordinates(rings), points.ravel()]
     return np.concatenate(parts, dtype="<f4").tobytes()

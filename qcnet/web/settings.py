@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from qcnet.active.settings import LearningSettings
 from qcnet.core.errors import require
-from qcnet.runs.settings import LearningSettings
 
 DEFAULT_PORT = 8470
 

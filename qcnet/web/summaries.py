@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from qcnet.active.users import Rules
 from qcnet.core.progress import running
 from qcnet.core.records import PatchId
+from qcnet.experiments.users import Rules
 from qcnet.imaging.heatmap import EXCLUDED, UNJUDGED, patch_colours
 from qcnet.imaging.overlay import colour
-from qcnet.study.given import UNLABELLED
+from qcnet.study.manifest_labels import UNLABELLED
 from qcnet.study.slide import TiledSlide
 from qcnet.web import pictures
 from qcnet.web.session import Session

@@ -11,9 +11,9 @@ import torch
 
 import qcnet
 from qcnet.cli.main import main
+from qcnet.cnn.network import QCNet
+from qcnet.core.disk_cache import recall_array
 from qcnet.core.errors import QcnetError
-from qcnet.core.once import recall_array
-from qcnet.nn.classifier import QCNet
 from qcnet.study.manifest import read_inputs
 
 SAMPLES = Path(__file__).parents[1] / "samples" / "0.1.0"

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from benchmarks.served import wait_for
-from qcnet.core.overlapping import overlapping
+from qcnet.core.background import in_background
 from qcnet.core.parallel import parallel_map, torch_threads_divided
 
 
@@ -22,7 +22,7 @@ def nap(seconds):
 def test_a_job_behind_fills_idle_cores_and_takes_no_more(threads):
     behind_spans = []
     list(parallel_map(nap, [0, 0], "", 2, threads))  # starts any processes
-    with overlapping(2) as behind:
+    with in_background(2) as behind:
         behind(lambda: behind_spans.extend(parallel_map(nap, [0.1] * 5, "", 2, threads)))
         own = list(parallel_map(nap, [0.8, 0.1, 0.1], "", 2, threads=True))
     events = sorted(event for a, b in own + behind_spans for event in ((a, 1), (b, -1)))
@@ -32,7 +32,7 @@ def test_a_job_behind_fills_idle_cores_and_takes_no_more(threads):
 
 
 def test_the_error_of_a_job_behind_reaches_the_caller_and_spares_its_processes():
-    with pytest.raises(ValueError, match="non-negative"), overlapping(2) as behind:
+    with pytest.raises(ValueError, match="non-negative"), in_background(2) as behind:
         behind(lambda: list(parallel_map(nap, [0.2, -1], "", 2)))
         own = list(parallel_map(nap, [0.3] * 4, "", 2))
     assert len(own) == 4
@@ -56,7 +56,7 @@ def test_torch_is_not_used_while_another_thread_is_importing_it(tmp_path, monkey
 
 def test_an_interrupted_caller_does_not_wait_for_the_rest_of_the_job():
     done = []
-    with pytest.raises(KeyboardInterrupt), overlapping(2) as behind:
+    with pytest.raises(KeyboardInterrupt), in_background(2) as behind:
         behind(lambda: list(parallel_map(lambda s: done.append(nap(s)), [0.05] * 400, "", 2, True)))
         while not done:
             time.sleep(0.01)

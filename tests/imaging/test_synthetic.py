@@ -4,9 +4,9 @@ from hypothesis import strategies as st
 from skimage.color import rgb2hed
 from skimage.filters import threshold_otsu
 
-from qcnet.imaging.overlap import dice
 from qcnet.imaging.stains import concentrations
 from qcnet.imaging.synthetic import draw_tissue
+from qcnet.nuclei.metrics import dice
 
 
 def test_a_seed_fixes_the_picture():

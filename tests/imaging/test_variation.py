@@ -2,9 +2,9 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from qcnet.imaging.overlap import dice
 from qcnet.imaging.synthetic import draw_tissue
 from qcnet.imaging.variation import reframed, rescanned, restained
+from qcnet.nuclei.metrics import dice
 
 RGB, LABELS = draw_tissue((200, 160), 0.5, seed=3, glass=False)
 TRUTH = LABELS > 0

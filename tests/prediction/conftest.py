@@ -19,13 +19,13 @@ from sklearn.feature_selection import VarianceThreshold
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 
+from qcnet.classical.model import ClassicalModel
 from qcnet.cli.main import main
 from qcnet.core.card import Card
 from qcnet.core.geometry import Box
 from qcnet.core.records import PATCH_SIDE
 from qcnet.formats.pyramid import write_pyramid
 from qcnet.imaging.features import patch_features
-from qcnet.learn.classical import ClassicalModel
 
 PINK, VIOLET, NUCLEUS = (235, 160, 200), (175, 150, 225), (70, 40, 120)
 RIGHT_HALF = Box(256, 0, 256, 384)

@@ -16,13 +16,13 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from qcnet import ActiveLearningDataModule, QCNet, load
 from qcnet.cli.main import main
-from qcnet.core.overlapping import overlapping
+from qcnet.core.background import in_background
 from qcnet.core.parallel import parallel_map
 from qcnet.learn import trainer
 from qcnet.learn.learners import CNN, Scorer
 from qcnet.learn.trainer_settings import TrainerSettings
-from qcnet.runs import pretrain as pretraining
-from qcnet.runs.pretrain_settings import PretrainSettings
+from qcnet.scorer import pretrain as pretraining
+from qcnet.scorer.pretrain_settings import PretrainSettings
 from qcnet.slides.generated import generate_cohort
 from qcnet.study.settings import StudySettings
 from qcnet.study.study import Study
@@ -138,7 +138,7 @@ def test_an_interrupt_does_not_wait_for_a_cluster_s_remaining_tasks(cluster, tmp
         path.touch()
 
     paths = [tmp_path / str(number) for number in range(300)]
-    with pytest.raises(KeyboardInterrupt), overlapping(2) as behind:
+    with pytest.raises(KeyboardInterrupt), in_background(2) as behind:
         behind(lambda: list(parallel_map(slow, paths, "", cluster.scheduler_address)))
         while not paths[0].exists():
             time.sleep(0.01)

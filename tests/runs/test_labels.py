@@ -9,7 +9,7 @@ from qcnet.cli.main import main
 from qcnet.core.errors import QcnetError
 from qcnet.core.records import PatchId
 from qcnet.formats.table import read_table, unescaped, write_table
-from qcnet.study.exchange import read_labels
+from qcnet.study.label_table import read_labels
 from qcnet.study.labels import LabelStore
 from qcnet.study.manifest import read_inputs
 from qcnet.study.settings import StudySettings

@@ -70,7 +70,7 @@ def test_a_round_stopped_after_its_last_epoch_ends_as_if_it_had_not(
         halve(resume_file)
     assert run("train", f"{CNN} {more}") == 0
     last = "checkpoints/round_000.ckpt"
-    assert all(map(torch.equal, weights(f"out/{last}"), weights(f"whole/{last}")))
+    assert all(map(torch.equal, weights(f"out/{last}"), weights(f"whole/{last}"), strict=False))
 
 
 def test_a_simulation_mends_its_damaged_files(tmp_path):

@@ -17,8 +17,8 @@ from qcnet.active.oracles import truth_oracle
 from qcnet.learn.datamodule import ActiveLearningDataModule
 from qcnet.learn.learners import CNN, SVM, Forest, Scorer
 from qcnet.learn.trainer_settings import TrainerSettings
-from qcnet.runs.pretrain import pretrain
-from qcnet.runs.pretrain_settings import PretrainSettings
+from qcnet.scorer.pretrain import pretrain
+from qcnet.scorer.pretrain_settings import PretrainSettings
 from qcnet.slides.generated import generate_cohort
 from qcnet.study.settings import StudySettings
 from qcnet.study.study import Study

@@ -69,7 +69,7 @@ def feature(geometry, kind="detection", **properties):
 
 
 def bounds(candidate, box=EVERYWHERE):
-    return sorted(shapely.bounds(candidate.nuclei(box)).tolist())
+    return sorted(shapely.bounds(candidate.nuclei(box).outlines).tolist())
 
 
 CELL = {"type": "Feature", "geometry": square(10, 20, 40), "nucleusGeometry": square(20, 30)}
@@ -117,7 +117,7 @@ def test_children_of_a_huge_annotation_are_streamed(load):
     children = [feature(square(i % 200 * 12.5, i // 200 * 12.5), name="é") for i in range(15_000)]
     parent = feature(square(0, 0, 2600), "annotation", childObjects=children)
     candidate = load(json.dumps({"features": [parent]}, ensure_ascii=False))
-    assert shapely.area(candidate.nuclei(EVERYWHERE)).tolist() == [100] * 15_000
+    assert shapely.area(candidate.nuclei(EVERYWHERE).outlines).tolist() == [100] * 15_000
     assert not candidate.processed(Box(2600, 0, 512, 512))
 
 
@@ -128,7 +128,7 @@ def test_bow_tie_is_repaired_reported_once_and_exported_valid(load, slide, tmp_p
     assert candidate.notes == "repaired invalid outlines (1)"
     assert capsys.readouterr().err.count(candidate.notes) == 1
     with write_features(tmp_path / "out.geojson", slide.bounds) as writer:
-        writer.nuclei(candidate.nuclei(EVERYWHERE))
+        writer.nuclei(candidate.nuclei(EVERYWHERE).outlines)
     (exported,) = shapely.from_geojson((tmp_path / "out.geojson").read_text()).geoms
     assert exported.is_valid
     assert exported.area == 50
@@ -240,7 +240,10 @@ def test_processes_and_threads_share_one_import(slide, tmp_path):
     assert len(list(arguments[2].glob("*.sqlite"))) == 1
     candidate = pickle.loads(pickle.dumps(open_import(*arguments)))
     with ThreadPoolExecutor(3) as pool:
-        assert list(pool.map(lambda box: len(candidate.nuclei(box)), [EVERYWHERE] * 6)) == [300] * 6
+        assert (
+            list(pool.map(lambda box: len(candidate.nuclei(box).outlines), [EVERYWHERE] * 6))
+            == [300] * 6
+        )
 
 
 def scribble(count):
@@ -308,7 +311,9 @@ def test_mutated_file_gives_valid_nuclei_or_a_clear_error(slide, tmp_path_factor
         path = tmp_path_factory.mktemp("fuzz") / name
         path.write_text("".join(changes.get(i, old) for i, old in enumerate(pieces)), "utf-8")
         try:
-            assert shapely.is_valid(open_import(path, slide, path.parent).nuclei(EVERYWHERE)).all()
+            assert shapely.is_valid(
+                open_import(path, slide, path.parent).nuclei(EVERYWHERE).outlines
+            ).all()
             labels = region_labels(path, slide, Grid(*slide.size, 512, 512), ["low"]).labels
             assert set(labels.values()) <= {"low"}
         except SlideError as error:
@@ -324,7 +329,7 @@ def test_real_aperio_nuclei_match_their_published_raster(real_data, tmp_path):
     candidate = open_import(real_data / "formats" / f"aperio_{name}.xml", slide, tmp_path)
     truth = np.asarray(Image.open(real_data / "monuseg" / "truth" / f"{name}.png")) > 0
     mask = candidate.mask(slide.box)
-    assert len(candidate.nuclei(slide.box.grown(100))) == 357
+    assert len(candidate.nuclei(slide.box.grown(100)).outlines) == 357
     assert 2 * (mask & truth).sum() / (mask.sum() + truth.sum()) > 0.95
 
 

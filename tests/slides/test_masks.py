@@ -9,7 +9,7 @@ from PIL import Image
 
 from qcnet.core.errors import SlideError, UnreadableRegionError
 from qcnet.core.geometry import Box
-from qcnet.imaging.polygonise import polygonise
+from qcnet.nuclei.polygonise import polygonise
 from qcnet.slides.imported import open_import
 from qcnet.slides.reader import Slide
 
@@ -58,7 +58,7 @@ def test_binary_mask_is_the_same_however_saved(tmp_path, saved, name):
     BINARY[saved](expected).save(tmp_path / name)
     candidate = opened(tmp_path, name, (300, 200))
     assert np.array_equal(candidate.mask(Box(0, 0, 300, 200)), expected)
-    assert sorted(shapely.area(candidate.nuclei(Box(0, 0, 300, 200)))) == [250, 2100]
+    assert sorted(shapely.area(candidate.nuclei(Box(0, 0, 300, 200)).outlines)) == [250, 2100]
 
 
 @pytest.mark.parametrize(
@@ -85,11 +85,11 @@ def test_large_instance_mask_keeps_touching_nuclei_apart(tmp_path, dtype, layout
             tiff.write(labels[::2, ::2], subfiletype=1, metadata=None, **options)
     candidate = opened(tmp_path, name, (2300, 1900))
     assert np.array_equal(candidate.mask(Box(-5, -5, 2400, 2000))[5:1905, 5:2305], labels > 0)
-    assert shapely.bounds(candidate.nuclei(Box(39, 15, 2, 1))).tolist() == [
+    assert shapely.bounds(candidate.nuclei(Box(39, 15, 2, 1)).outlines).tolist() == [
         [30, 10, 40, 20],
         [40, 10, 55, 20],
     ]
-    assert shapely.area(candidate.nuclei(Box(2299, 1899, 50, 50))).tolist() == [2100]
+    assert shapely.area(candidate.nuclei(Box(2299, 1899, 50, 50)).outlines).tolist() == [2100]
 
 
 def test_quarter_scale_mask_lands_at_four_times_its_coordinates(tmp_path):
@@ -100,8 +100,8 @@ def test_quarter_scale_mask_lands_at_four_times_its_coordinates(tmp_path):
     expected = np.zeros((603, 1002), bool)
     expected[400:440, 400:440] = True
     assert np.array_equal(candidate.mask(Box(0, 0, 1002, 603)), expected)
-    assert candidate.nuclei(Box(439, 439, 5, 5))[0].equals(shapely.box(400, 400, 440, 440))
-    assert len(candidate.nuclei(Box(440, 400, 5, 5))) == 0
+    assert candidate.nuclei(Box(439, 439, 5, 5)).outlines[0].equals(shapely.box(400, 400, 440, 440))
+    assert len(candidate.nuclei(Box(440, 400, 5, 5)).outlines) == 0
 
 
 @pytest.mark.parametrize("size", [(250, 250), (600, 1000), (995, 597), (1000, 599), (250, 153)])
@@ -130,7 +130,7 @@ def test_smoothed_edges_of_a_binary_mask_are_not_taken_for_nuclei(tmp_path):
     y, x = np.mgrid[:60, :80]
     coverage = np.clip(20.5 - np.hypot(x - 40.3, y - 29.1), 0, 1)
     Image.fromarray((coverage * 255).astype(np.uint8)).save(tmp_path / "mask.png")
-    (disc,) = opened(tmp_path, "mask.png", (80, 60)).nuclei(Box(0, 0, 80, 60))
+    (disc,) = opened(tmp_path, "mask.png", (80, 60)).nuclei(Box(0, 0, 80, 60)).outlines
     assert disc.area == pytest.approx(np.pi * 400, rel=0.01)
 
 
@@ -168,10 +168,10 @@ def test_sheet_of_foreground_is_cut_the_same_way_through_every_box(tmp_path):
     sheet[100:200, 50:3400] = 255
     Image.fromarray(sheet).save(tmp_path / "mask.png")
     candidate = opened(tmp_path, "mask.png", (3500, 300))
-    everything = candidate.nuclei(Box(0, 0, 3500, 300))
+    everything = candidate.nuclei(Box(0, 0, 3500, 300)).outlines
     assert shapely.area(everything).sum() == 335_000
     for x in (60, 1024, 2047, 3399):
-        (piece,) = candidate.nuclei(Box(x, 150, 1, 1))
+        (piece,) = candidate.nuclei(Box(x, 150, 1, 1)).outlines
         assert shapely.equals_exact(piece, everything).sum() == 1
 
 

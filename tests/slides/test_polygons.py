@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 from qcnet.core.geometry import Box
 from qcnet.formats.shapes import repair
-from qcnet.imaging.raster import rasterise
 from qcnet.imaging.resize import resize_mask
+from qcnet.nuclei.raster import rasterise
 from qcnet.slides.polygons import PolygonCandidate, PolygonIndex
 
 
@@ -36,7 +36,7 @@ def test_index_agrees_with_a_search_of_every_polygon(tmp_path):
     candidate, box = PolygonCandidate(index), Box(90, 130, 200, 120)
     expected = polygons[shapely.intersects(polygons, shapely.box(*box.corners))]
     assert len(index) == 300
-    assert sorted(shapely.bounds(candidate.nuclei(box)).tolist()) == sorted(
+    assert sorted(shapely.bounds(candidate.nuclei(box).outlines).tolist()) == sorted(
         shapely.bounds(expected).tolist()
     )
     assert np.array_equal(

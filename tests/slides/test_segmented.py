@@ -11,9 +11,9 @@ from skimage.draw import disk
 from qcnet.core.geometry import Box, Grid
 from qcnet.core.parallel import parallel_map
 from qcnet.formats.pyramid import write_pyramid
-from qcnet.imaging.overlap import dice
-from qcnet.imaging.segmenter import SegmenterSettings, segment
 from qcnet.imaging.synthetic import draw_tissue
+from qcnet.nuclei.metrics import dice
+from qcnet.segmenter.segment import SegmenterSettings, segment
 from qcnet.slides.reader import Slide
 from qcnet.slides.segmented import segmented
 from qcnet.slides.tissue import MIN_TISSUE, tissue_shares
@@ -59,13 +59,13 @@ def test_tiles_agree_with_segmenting_the_image_whole(rgb, slide, candidate):
 
 
 def test_nuclei_are_the_mask_and_are_the_same_through_any_box(slide, candidate):
-    nuclei = candidate.nuclei(slide.box)
+    nuclei = candidate.nuclei(slide.box).outlines
     assert shapely.is_valid(nuclei).all()
     assert shapely.area(nuclei).sum() == candidate.mask(slide.box).sum()
     for box in Box(920, 920, 200, 210), Box(1024, 0, 9, 1201), Box(1200, 1000, 500, 500):
         reaching = shapely.area(shapely.intersection(nuclei, shapely.box(*box.corners))) > 0
         assert reaching.any()
-        assert outlines(candidate.nuclei(box)) == outlines(nuclei[reaching])
+        assert outlines(candidate.nuclei(box).outlines) == outlines(nuclei[reaching])
 
 
 @pytest.mark.parametrize("mpp", [0.5, 0.25])
@@ -76,7 +76,7 @@ def test_no_nucleus_is_cut_doubled_or_lost_at_a_tile_border(tmp_path, mpp):
     for x, y in centres * scale:
         rgb[disk((y, x), 8 * scale)] = (80, 50, 130)
     slide = slide_of(tmp_path / "dots.tif", rgb, mpp)
-    nuclei = segmented(slide, [1.0], tmp_path)[0].nuclei(slide.box)
+    nuclei = segmented(slide, [1.0], tmp_path)[0].nuclei(slide.box).outlines
     dot, nucleus = shapely.STRtree(nuclei).query(shapely.points(centres * scale), "intersects")
     assert len(nuclei) == len(set(dot)) == len(set(nucleus)) == len(centres)
     assert np.allclose(shapely.area(nuclei), np.pi * (8 * scale) ** 2, rtol=0.15)
@@ -99,12 +99,12 @@ def test_masks_at_40x_match_the_nuclei_at_any_offset_and_size(rgb, tmp_path):
     (candidate,) = segmented(slide, [1.1], tmp_path)
     box = Box(601, -7, 260, 200)
     y, x = np.mgrid[box.y : box.bottom, box.x : box.right] + 0.5
-    expected = shapely.contains_xy(shapely.union_all(candidate.nuclei(box)), x, y)
+    expected = shapely.contains_xy(shapely.union_all(candidate.nuclei(box).outlines), x, y)
     assert expected.any() and np.array_equal(candidate.mask(box), expected)
     patch = Box(0, 0, 512, 512)
     assert np.array_equal(candidate.mask(patch, (256, 256)), candidate.mask(patch)[::2, ::2])
     assert not candidate.mask(Box(-50, -50, 20, 20)).any()
-    assert len(candidate.nuclei(Box(5000, 0, 20, 20))) == 0
+    assert len(candidate.nuclei(Box(5000, 0, 20, 20)).outlines) == 0
 
 
 def test_a_tile_is_segmented_on_first_need_at_all_gains_and_then_kept(slide, tmp_path):

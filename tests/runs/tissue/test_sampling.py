@@ -5,7 +5,7 @@ from PIL import Image
 from scipy import stats
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from qcnet.runs.sampling_report import summarise
+from qcnet.experiments.sampling_report import summarise
 from qcnet.study.class_truth import class_truth
 from qcnet.study.settings import StudySettings
 from qcnet.study.study import Study

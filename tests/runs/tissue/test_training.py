@@ -5,11 +5,11 @@ import pytest
 import tifffile
 
 import qcnet as package
+from qcnet.classical.forest import RandomForest
+from qcnet.classical.skops_import import import_skops
 from qcnet.core.errors import QcnetError
 from qcnet.core.records import PatchId
-from qcnet.learn.forest import RandomForest
 from qcnet.learn.learners import TileForest
-from qcnet.learn.skops_import import import_skops
 from qcnet.study.settings import StudySettings
 from qcnet.study.study import Study
 

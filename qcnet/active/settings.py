@@ -1,0 +1,37 @@
+"""The settings of the commands that learn."""
+
+from dataclasses import dataclass, field
+
+from qcnet.active.strategies import Informative, Strategy
+from qcnet.classical.learners import TileForest
+from qcnet.core.errors import require
+from qcnet.learn.learner import Learner
+from qcnet.learn.trainer_settings import TrainerSettings
+from qcnet.scorer.learner import Scorer
+from qcnet.study.settings import StudySettings
+
+
+@dataclass(frozen=True, kw_only=True)
+class LearningSettings(StudySettings):
+    """What learns, and how it picks its questions.
+
+    Args:
+        learner: Scorer, CNN, SVM, Forest, or the class path of your own.
+        strategy: Informative, Uncertainty, Random, or the class path of your own.
+        trainer: For learners that train a network.
+        audit_share: The share of a person's questions that are drawn at random and kept out of
+            training, to measure accuracy.
+    """
+
+    learner: Learner = field(default_factory=Scorer)
+    strategy: Strategy = field(default_factory=Informative)
+    trainer: TrainerSettings = field(default_factory=TrainerSettings)
+    audit_share: float = 0.2
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(0 <= self.audit_share <= 1, "audit_share is a share, such as 0.2.")
+
+    def learner_for(self, tiles: bool) -> Learner:
+        """The default scorer needs candidates, so a study of tiles gets the forest instead."""
+        return TileForest() if tiles and self.learner == Scorer() else self.learner

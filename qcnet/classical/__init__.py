@@ -1,0 +1,1 @@
+"""The SVM and the forests, on features made by hand."""

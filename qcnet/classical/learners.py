@@ -1,0 +1,111 @@
+"""The SVM and the forests as learners, and their settings."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar
+
+from qcnet.core.errors import require
+from qcnet.learn.learner import Learner
+
+if TYPE_CHECKING:
+    from qcnet.learn.model import Model
+    from qcnet.learn.rounds import Rounds
+    from qcnet.study.cache import Encoder
+    from qcnet.study.study import Study
+
+
+class _OnFeatures(Learner):
+    uses_gpu: ClassVar[bool] = False
+
+    def encoder(self, study: Study) -> Encoder:
+        from qcnet.classical.model import Features
+
+        return Features()
+
+
+@dataclass(frozen=True, kw_only=True)
+class SVM(_OnFeatures):
+    """An RBF support vector machine on the 38 features, searched and calibrated each round.
+
+    Args:
+        costs: The values of C to try.
+        gammas: The values of gamma to try, on standardised features.
+        folds: Of the cross-validation, which keeps each patient in one fold.
+    """
+
+    name: ClassVar[str] = "svm"
+
+    costs: tuple[float, ...] = (0.25, 1.0, 4.0, 16.0, 64.0, 256.0)
+    gammas: tuple[float, ...] = (0.001, 0.004, 0.016, 0.064, 0.256)
+    folds: int = 5
+
+    def __post_init__(self) -> None:
+        require(
+            self.costs and self.gammas and min(*self.costs, *self.gammas) > 0,
+            "The SVM needs at least one cost and one gamma, all above 0.",
+        )
+        require(self.folds >= 2, "The SVM needs at least 2 folds.")
+
+    def fit(self, data: Rounds) -> Model:
+        from qcnet.classical.model import fit_on_features
+        from qcnet.classical.svm import fit_svm
+
+        return fit_on_features(self, data, fit_svm)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Forest(_OnFeatures):
+    """A random forest on the 38 features.
+
+    Args:
+        trees: How many to grow.
+    """
+
+    name: ClassVar[str] = "rf"
+
+    trees: int = 1000
+
+    def __post_init__(self) -> None:
+        require(self.trees >= 1, "The forest needs at least one tree.")
+
+    def fit(self, data: Rounds) -> Model:
+        from qcnet.classical.model import fit_forest, fit_on_features
+
+        return fit_on_features(self, data, fit_forest)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TileForest(Forest):
+    """A random forest on the colour and texture of tiles, after Homeyer et al. (2011).
+
+    Args:
+        trees: How many to grow.
+        spectral_mpp: Microns per pixel of the colour statistics; 8 is the paper's 12.5×.
+        texture_mpp: Microns per pixel of the local binary patterns; 2 is the paper's 50×.
+    """
+
+    name: ClassVar[str] = "tile_forest"
+
+    trees: int = 100
+    spectral_mpp: float = 8.0
+    texture_mpp: float = 2.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(
+            0.1 <= self.texture_mpp <= self.spectral_mpp <= 1000,
+            "texture_mpp and spectral_mpp must be from 0.1 to 1000, texture_mpp being the finer.",
+        )
+
+    @property
+    def quick(self) -> bool:
+        return True
+
+    def encoder(self, study: Study) -> Encoder:
+        from qcnet.classical.tile_features import TileFeatures
+
+        return TileFeatures(study.patch_px, self.spectral_mpp, self.texture_mpp)
+
+    def fit(self, data: Rounds) -> Model:
+        from qcnet.classical.model import fit_forest, fit_on_features
+
+        return fit_on_features(self, data, fit_forest, (self.spectral_mpp, self.texture_mpp))

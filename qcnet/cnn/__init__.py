@@ -1,0 +1,1 @@
+"""The paper's four-channel network: its layers, training and model."""

@@ -1,0 +1,1 @@
+"""Simulated studies and searches, with their tables and figures."""

@@ -1,0 +1,243 @@
+"""One simulated study: a learner, a strategy and a seed, round by round against an oracle.
+
+Every step leaves its mark on disk, so an interrupted run carries on where it stopped and ends
+with the same results.
+"""
+
+import json
+import shutil
+import zlib
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qcnet.active.loop import Loop
+from qcnet.active.metrics import classification_scores, dice_scores, roc
+from qcnet.active.oracles import Oracle
+from qcnet.active.strategies import Strategy
+from qcnet.core.card import vet_archive
+from qcnet.core.errors import EmptyPoolError, QcnetError, TooFewLabelsError, require
+from qcnet.core.files import atomic, digest, write_text
+from qcnet.core.progress import say
+from qcnet.core.records import PatchId
+from qcnet.experiments.logs import log_queries, log_scores, log_settings
+from qcnet.experiments.simulate_settings import SimulateSettings
+from qcnet.learn.checkpoints import round_checkpoints
+from qcnet.learn.learner import Learner
+from qcnet.learn.rounds import Rehearsal
+from qcnet.study.labels import LabelStore
+from qcnet.study.manifest_labels import UNLABELLED
+from qcnet.study.splits import patient_split
+from qcnet.study.study import Study
+
+
+@dataclass(frozen=True)
+class Arm:
+    """One run of the comparison."""
+
+    learner_name: str
+    learner: Learner
+    strategy_name: str
+    strategy: Strategy
+    batch: int
+    seed: int
+
+    def folder(self, study: Study) -> Path:
+        run = f"{self.learner_name}-{self.strategy_name}-{self.batch}"
+        return study.folder / "simulations" / run / f"seed_{self.seed}"
+
+
+@dataclass(frozen=True)
+class Result:
+    """One round of one arm.
+
+    Attributes:
+        row: Its line of results.csv.
+        roc: The true-positive rate at each of `ROC_POINTS`.
+        history: A network's metrics by epoch.
+    """
+
+    row: dict[str, Any]
+    roc: list[float]
+    history: list[dict[str, float]]
+
+
+def open_arm(study: Study, oracle: Oracle, settings: SimulateSettings, arm: Arm) -> None:
+    """Run an arm's first round, unless it has been."""
+    run = _Run(study, oracle, settings, arm)
+    run.ask(0)
+    run.result(0, fitted=0)
+
+
+def rehearse(
+    study: Study, oracle: Oracle, settings: SimulateSettings, arms: tuple[Arm, Arm]
+) -> list[Result]:
+    """Run an arm's remaining rounds, and return the results of all.
+
+    Args:
+        arms: The arm, and an opened one with its learner and seed whose first round it takes.
+    """
+    arm, twin = arms
+    run = _Run(study, oracle, settings, arm)
+    results: list[Result] = []
+    for round in range(settings.rounds + 1):
+        try:
+            run.ask(round)
+        except EmptyPoolError:
+            break
+        if round == 0 and twin != arm:
+            run.borrow_first_round(twin.folder(study))
+        if result := run.result(round, fitted=len(results)):
+            results.append(result)
+            if (
+                round
+                and settings.stop_at_target
+                and result.row["accuracy"] >= settings.target_accuracy
+            ):
+                break
+    if results:
+        final = {name: results[-1].row.get(name, np.nan) for name in ("accuracy", "auc", "dice")}
+        log_settings(run.loop, final, protocol=settings.protocol, labels_per_round=arm.batch)
+    return results
+
+
+class _Run:
+    def __init__(self, study: Study, oracle: Oracle, settings: SimulateSettings, arm: Arm):
+        self.study, self.oracle, self.settings, self.arm = study, oracle, settings, arm
+        self.folder = arm.folder(study)
+        answered = oracle.answers != UNLABELLED
+        self.test = patient_split(study, answered, arm.seed, settings.folds) & answered
+        self.training = answered & ~self.test
+        require(
+            self.test.any() and self.training.any(),
+            "The split leaves the pool or the test set empty. Put patients with answers in both.",
+        )
+        self._start_afresh_if_changed()
+        reference = np.where(self.test, oracle.reference, UNLABELLED).astype(np.int16)
+        askable = self.test if settings.protocol == "paper" else self.training
+        rehearsal = Rehearsal(self.folder, askable, reference, arm.seed)
+        data = arm.learner.rounds(study, settings.trainer, rehearsal)
+        self.loop = Loop(data, arm.strategy)
+
+    def ask(self, round: int) -> None:
+        """Have the oracle answer this round's questions, unless it already has."""
+        source, history = f"oracle, round {round}", self.loop.data.store.history()
+        if any(answer.source == source for answer in history):
+            return
+        patches = self.loop.propose(self.arm.batch) if round else self._first_patches()
+        if patches:
+            log_queries(self.loop, patches, len(history) + len(patches))
+            answers = [self.oracle.answers[self.study.row(patch)] for patch in patches]
+            names = [self.study.answers[answer] for answer in answers]
+            self.loop.submit(dict(zip(patches, names, strict=True)), source)
+
+    def borrow_first_round(self, other: Path) -> None:
+        if (other / "fit_000.json").exists() and not (self.folder / "fit_000.json").exists():
+            for source in (round_checkpoints(other)[0], other / "fit_000.json"):
+                with atomic(self.folder / source.relative_to(other)) as draft:
+                    shutil.copyfile(source, draft)
+
+    def result(self, round: int, fitted: int) -> Result | None:
+        """Fit and score this round, or recall it. None if the labels could not train it yet."""
+        fit_file, file = (self.folder / f"{name}_{round:03d}.json" for name in ("fit", "result"))
+        if not file.exists():
+            if self.loop.data.round == fitted:
+                try:
+                    history = self.loop.train().history
+                except TooFewLabelsError:
+                    write_text(file, "null")
+                    return None
+                write_text(fit_file, json.dumps([self.loop.fit_seconds, history]))
+            seconds, epochs = (
+                json.loads(fit_file.read_text()) if fit_file.exists() else (np.nan, [])
+            )
+            write_text(file, json.dumps(vars(self._score(round, seconds, epochs))))
+        stored = json.loads(file.read_text())
+        return Result(**stored) if stored else None
+
+    def _score(self, round: int, seconds: float, history: list[dict[str, float]]) -> Result:
+        data, arm = self.loop.data, self.arm
+        unlabelled = data.labels() == UNLABELLED
+        labels = int(np.count_nonzero(~unlabelled))
+        rows = np.flatnonzero(self.test & unlabelled & data.table.ok)
+        probabilities = self.loop.probabilities(rows)
+        decided, targets = data.test_set()
+        of_decided = probabilities[np.searchsorted(rows, decided)]
+        scores = classification_scores(of_decided, targets)
+        if self.oracle.dice is not None:
+            scores |= dice_scores(probabilities, self.oracle.dice[rows])
+        curve = roc(of_decided, targets)
+        log_scores(data.board, scores, curve, labels)
+        accuracy = f"{scores['accuracy']:.1%}" if len(targets) else "nothing left to score"
+        say(
+            f"{arm.learner_name}, {arm.strategy_name}, seed {arm.seed}: "
+            f"{accuracy} with {labels} labels, fitted in {seconds:.1f} s"
+        )
+        row = {
+            "learner": arm.learner_name,
+            "strategy": arm.strategy_name,
+            "protocol": self.settings.protocol,
+            "seed": arm.seed,
+            "round": round,
+            "labels": labels,
+            "fit_seconds": seconds,
+            "labels_per_round": arm.batch,
+            "test_patches": len(targets),
+        }
+        return Result(row | scores, curve, history)
+
+    def _first_patches(self) -> list[PatchId]:
+        """Random training patches: the same for every learner and strategy with this seed."""
+        rows = np.flatnonzero(self.training & self.loop.data.table.ok)
+        chosen = np.random.default_rng(self.arm.seed).permutation(rows)
+        return [self.study.patch(row) for row in chosen[: self.settings.initial_labels]]
+
+    def _start_afresh_if_changed(self) -> None:
+        """Stored rounds are kept only if everything behind them is still the same."""
+        settings, oracle = self.settings, self.oracle
+        arrays: list[NDArray[Any] | None] = [
+            oracle.answers,
+            oracle.reference,
+            oracle.dice,
+            self.test,
+        ]
+        key = digest(
+            version("qcnet"),
+            self.study.key,
+            self.arm,
+            self.arm.learner.encoder(self.study).key(self.study.slides[0].sources),
+            (settings.trainer, settings.protocol, settings.initial_labels),
+            [each if each is None else zlib.crc32(each.tobytes()) for each in arrays],
+        )
+        path = self.folder / "key"
+        same = path.exists() and path.read_bytes() == key.encode()
+        if same and self._intact():
+            return
+        if self.folder.exists():
+            cause = "is damaged" if same else "had other inputs or settings"
+            say(f"{self.folder} {cause}, so it starts afresh.")
+            path.unlink(missing_ok=True)  # first, in case the removal is interrupted
+            shutil.rmtree(self.folder)
+        write_text(path, key)
+
+    def _intact(self) -> bool:
+        """Whether the stored rounds are all there and readable, as after a copy they may not be."""
+        try:
+            results = [json.loads(each.read_bytes()) for each in self.folder.glob("result_*.json")]
+            for each in self.folder.glob("fit_*.json"):
+                json.loads(each.read_bytes())
+            for each in (checkpoints := round_checkpoints(self.folder)):
+                vet_archive(each)
+            answers = len(LabelStore(self.folder / "labels.sqlite").history())
+        except ValueError, QcnetError:
+            return False
+        rows = [each["row"] for each in results if each]
+        return (
+            len(rows) <= len(checkpoints) <= len(rows) + 1
+            and all(row["labels"] <= answers for row in rows)
+            and all((self.folder / f"result_{n:03d}.json").exists() for n in range(len(results)))
+        )

@@ -1,0 +1,51 @@
+"""What every learner offers.
+
+A learner imports its libraries only when it is fitted, so that reading a config is instant.
+"""
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, ClassVar
+
+from qcnet.learn.trainer_settings import TrainerSettings
+
+if TYPE_CHECKING:
+    from qcnet.learn.model import Model
+    from qcnet.learn.rounds import Rehearsal, Rounds
+    from qcnet.study.cache import Encoder
+    from qcnet.study.study import Study
+
+
+class Learner(ABC):
+    """Fits a model to a round's labels. Its `repr` must show all of its settings.
+
+    Attributes:
+        uses_gpu: It takes a GPU if there is one, so its simulations then run one at a time.
+    """
+
+    name: ClassVar[str]
+    uses_gpu: ClassVar[bool] = True
+
+    @property
+    def quick(self) -> bool:
+        """Whether a round is brief enough to run after every few answers."""
+        return False
+
+    @abstractmethod
+    def encoder(self, study: Study) -> Encoder:
+        """What its models need computed for each patch."""
+
+    @abstractmethod
+    def fit(self, data: Rounds) -> Model:
+        """Fit a model to `data.training_set()`."""
+
+    def untrained(self, study: Study) -> Model | None:
+        """Its model before any label, if it has one."""
+        return None
+
+    def rounds(
+        self, study: Study, trainer: TrainerSettings, rehearsal: Rehearsal | None = None
+    ) -> Rounds:
+        """The `data` that `fit` is given."""
+        from qcnet.learn.rounds import Rounds
+
+        return Rounds(study, self, trainer, rehearsal)

@@ -1,1 +1,0 @@
-"""The network, its evaluation, augmentation and Lightning modules."""

@@ -1,0 +1,1 @@
+"""Nuclei as columns of outlines, and their matching, metrics, fusion and planted faults."""

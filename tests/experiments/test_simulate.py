@@ -1,0 +1,159 @@
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from qcnet.cli.main import main
+from qcnet.experiments.comparison import labels_to_target
+from qcnet.study.labels import LabelStore
+
+FOREST = "{class_path: Forest, init_args: {trees: 10}}"
+CNN = "{class_path: CNN, init_args: {width: 0.03, batch_size: 8}}"
+SMALL = [
+    "--patch_px",
+    "64",
+    "--workers",
+    "0",
+    "--seeds",
+    "1",
+    "--initial_labels",
+    "12",
+    "--labels_per_round",
+    "6",
+]
+
+
+def simulate(manifest, out, *options, status=0):
+    assert main(["simulate", str(manifest), "--out", str(out), *SMALL, *options]) == status
+    return pd.read_csv(out / "results.csv") if (out / "results.csv").exists() else None
+
+
+def asked(out, run):
+    return [
+        each.patch for each in LabelStore(out / f"simulations/{run}/seed_0/labels.sqlite").history()
+    ]
+
+
+def test_a_comparison_writes_its_tables_figures_and_logs(make_cohort, tmp_path):
+    out = tmp_path / "out"
+    options = [
+        "--learners",
+        f"[SVM, {FOREST}, {CNN}]",
+        "--strategy",
+        "Uncertainty",
+        "--rounds",
+        "1",
+    ]
+    options += ["--trainer.max_epochs", "2", "--trainer.check_val_every_n_epoch", "2"]
+    results = simulate(make_cohort(tmp_path), out, *options)
+    assert ",".join(results.columns).startswith(
+        "learner,strategy,protocol,seed,round,labels,accuracy,majority,auc,dice,fit_seconds"
+    )
+    assert results["labels"].tolist() == [12, 18] * 6
+    assert set(results["test_patches"]) == {24}
+    assert (results.query("learner != 'cnn'")[["accuracy", "dice"]] == 1).all(axis=None)
+    runs = [f"{a}-{b}-6" for a in ("svm", "rf", "cnn") for b in ("uncertainty", "random")]
+    assert len({tuple(asked(out, run)[:12]) for run in runs}) == 1
+    assert len({patch.slide for run in runs for patch in asked(out, run)}) == 4
+    assert not (out / "labels.sqlite").exists()
+    for table in ("table3_accuracy", "table4_seconds"):
+        assert len(pd.read_csv(out / f"{table}.csv")) == 12
+    assert pd.read_csv(out / "labels_to_target.csv")["labels"][0] == 12
+    for figure in ("figure3_roc", "figure4_accuracy", "figure5_convergence"):
+        assert np.array(Image.open(out / f"{figure}.png")).std() > 0
+    events = EventAccumulator(str(out / "simulations/cnn-uncertainty-6/seed_0")).Reload()
+    assert [event.step for event in events.Scalars("by_labels/accuracy")] == [12, 18]
+    assert [event.step for event in events.Scalars("by_epoch/train_loss")] == [1, 2, 3, 4]
+    assert [event.step for event in events.Scalars("by_epoch/test_accuracy")] == [2, 4]
+    assert set(events.Tags()["images"]) == {"augmented_crops", "queried_patches", "roc"}
+    assert events.PluginTagToContent("hparams")
+
+
+def test_under_the_papers_protocol_asked_patches_leave_the_test_set(make_cohort, tmp_path):
+    options = [
+        "--learner",
+        FOREST,
+        "--protocol",
+        "paper",
+        "--initial_labels",
+        "null",
+        "--rounds",
+        "9",
+    ]
+    manifest = make_cohort(tmp_path, truth=[""] * 6, label=["thin", "fat"] * 3)
+    results = simulate(manifest, tmp_path / "out", *options, "--labels_per_round", "10")
+    random = results.query("strategy == 'random'")
+    assert random["labels"].tolist() == [48, 58, 68, 72]
+    assert random["test_patches"].tolist() == [24, 14, 4, 0]
+    assert random["accuracy"].isna().tolist() == [False, False, False, True]
+
+
+def test_more_rounds_carry_on_and_other_settings_start_afresh(make_cohort, tmp_path):
+    manifest, options = make_cohort(tmp_path), ["--learner", FOREST]
+    short = simulate(manifest, tmp_path / "a", *options, "--rounds", "1")
+    longer = simulate(manifest, tmp_path / "a", *options, "--rounds", "2")
+    assert longer.query("round < 2").reset_index(drop=True).equals(short)
+    simulate(manifest, tmp_path / "b", *options, "--rounds", "2")
+    assert asked(tmp_path / "a", "rf-random-6") == asked(tmp_path / "b", "rf-random-6")
+    changed = simulate(
+        manifest, tmp_path / "a", *options, "--rounds", "0", "--initial_labels", "20"
+    )
+    assert set(changed["labels"]) == {20}
+
+
+def test_a_terminated_round_says_so_and_resumes_at_its_epoch(make_cohort, tmp_path):
+    manifest, out = make_cohort(tmp_path, 2, label=["thin", "fat"]), tmp_path / "out"
+    call = ["train", str(manifest), "--out", str(out), "--patch_px", "64", "--learner", CNN]
+    call += ["--trainer.max_epochs", "14"]
+    with subprocess.Popen([sys.executable, "-m", "qcnet", *call]) as process:
+        while not list(out.glob("checkpoints/unfinished/[!.]*")):
+            assert process.poll() is None
+            time.sleep(0.01)
+        os.kill(process.pid, signal.SIGTERM)
+    assert process.returncode == 143
+    assert not list(out.glob("checkpoints/round_*"))
+    before = set((out / "tensorboard").iterdir())
+    assert main(call) == 0
+    new = min(path for path in (out / "tensorboard").glob("events*") if path not in before)
+    epochs = [e.step for e in EventAccumulator(str(new)).Reload().Scalars("by_epoch/train_loss")]
+    assert epochs == [*range(epochs[0], 15)] and epochs[0] > 1
+    assert [path.name for path in (out / "checkpoints").iterdir()] == ["round_000.ckpt"]
+
+
+def test_labels_needed_are_those_at_which_the_mean_reaches_the_target():
+    rows = [(0, 0, 10, 0.95), (1, 0, 10, 0.7), (1, 1, 20, 0.8), (1, 2, 30, 0.88), (0, 1, 20, 0.96)]
+    results = pd.DataFrame(rows, columns=["seed", "round", "labels", "accuracy"])
+    results = results.assign(learner="svm", strategy="random", labels_per_round=10)
+    assert labels_to_target(results, 0.9).iloc[0].tolist() == [0.9, 25, 1, 2]
+    assert np.isnan(labels_to_target(results, 0.99)["labels"].iloc[0])
+
+
+@pytest.mark.parametrize(
+    ("columns", "options", "cause"),
+    [
+        ({"candidate:fat": ["truth/s0.png", "thin/s1.png"]}, [], "at most one class"),
+        ({"truth": ["", ""]}, [], "needs answers to draw on"),
+        ({"patient": "aa"}, [], "at least two patients"),
+        ({"split": ["test", "test"]}, [], "pool or the test set empty"),
+        ({}, ["--learner", "CNN", "--learner.mask", "wide"], "mask is 'wide'"),
+    ],
+)
+def test_a_hopeless_simulation_stops_with_its_cause(
+    make_cohort, tmp_path, capsys, columns, options, cause
+):
+    simulate(
+        make_cohort(tmp_path, 2, **columns),
+        tmp_path / "out",
+        "--learner",
+        FOREST,
+        *options,
+        status=2,
+    )
+    assert cause in capsys.readouterr().err.splitlines()[-1]
