@@ -17,7 +17,8 @@ from numpy.typing import NDArray
 
 from qcnet.core.geometry import Box, Grid
 from qcnet.nuclei.candidate import Candidate
-from qcnet.nuclei.duplicates import Nuclei, settle, versions
+from qcnet.nuclei.nuclei import Nuclei
+from qcnet.nuclei.versions import Contenders, settle, versions
 
 _BLOCK_PX = 8192
 _MIN_HALO_PX = 256
@@ -26,10 +27,10 @@ _UNLISTED = -1
 Choices = Mapping[tuple[int, int], int]
 
 
-def merged_nuclei(
+def merge_by_patch(
     candidates: Sequence[Candidate], grid: Grid, choices: Choices, block: Box | None = None
-) -> Iterator[tuple[int, NDArray[np.object_]]]:
-    """Yield batches of a candidate's index and geometries taken from it.
+) -> Iterator[tuple[int, Nuclei]]:
+    """Yield batches of a candidate's index and the nuclei taken from it.
 
     Args:
         choices: The index of the candidate for each patch, by the patch's top left x and y.
@@ -37,10 +38,10 @@ def merged_nuclei(
         block: Only this one of `merge_blocks`. Blocks are independent, so workers can share them.
     """
     for part in [block] if block else merge_blocks(grid, choices):
-        nuclei = _Neighbourhood(candidates, grid, choices, part).merged()
-        nuclei = nuclei.take(_centred_in(nuclei, part))
-        for index in np.unique(nuclei.source).tolist():
-            yield index, nuclei.shapes[nuclei.source == index]
+        kept = _Neighbourhood(candidates, grid, choices, part).merged()
+        kept = kept.take(_centred_in(kept, part))
+        for index in np.unique(kept.source).tolist():
+            yield index, kept.nuclei[kept.source == index]
 
 
 def merge_blocks(grid: Grid, choices: Choices) -> list[Box]:
@@ -70,7 +71,7 @@ class _Neighbourhood:
         self._mixed = len(set(table) - {_UNLISTED}) > 1
         self._block = block
 
-    def merged(self) -> Nuclei:
+    def merged(self) -> Contenders:
         # Most stand-ins lie within this of their candidate's patches, and come in the same read.
         margin = max(16, self._grid.patch_width // 8) if self._mixed else 0
         claims, spares, read = [], [], []
@@ -80,16 +81,16 @@ class _Neighbourhood:
                 claims.append(found.take(_centred_in(found, box)))
                 spares.append(self._spare(found))
                 read.append((index, box.grown(margin)))
-        claimed = Nuclei.joined(claims)
+        claimed = Contenders.joined(claims)
         if not self._mixed:
             return claimed
         stays, loser, winner = settle(claimed, np.zeros(len(claimed.shapes)))
-        kept, spare = claimed.take(stays), Nuclei.joined(spares).distinct()
-        absent = Nuclei.joined([claimed.take(loser), spare])
+        kept, spare = claimed.take(stays), Contenders.joined(spares).distinct()
+        absent = Contenders.joined([claimed.take(loser), spare])
         helper = np.concatenate([claimed.source[winner], self._chosen(spare)])
-        spare = Nuclei.joined([spare, *self._beyond(absent, helper, read)]).distinct()
+        spare = Contenders.joined([spare, *self._beyond(absent, helper, read)]).distinct()
         _, stand_ins = versions(absent, spare, lambda i, j: helper[i] == spare.source[j])
-        pool = Nuclei.joined([kept, spare.take(np.unique(stand_ins))])
+        pool = Contenders.joined([kept, spare.take(np.unique(stand_ins))])
         stays, _, _ = settle(pool, np.arange(len(pool.shapes)) >= len(kept.shapes))
         return pool.take(stays)
 
@@ -110,8 +111,8 @@ class _Neighbourhood:
             yield from ((index, box) for (index, _, _), box in above.items())
 
     def _beyond(
-        self, absent: Nuclei, helper: NDArray[np.intp], read: list[tuple[int, Box]]
-    ) -> Iterator[Nuclei]:
+        self, absent: Contenders, helper: NDArray[np.intp], read: list[tuple[int, Box]]
+    ) -> Iterator[Contenders]:
         """Read on under the long clumps that run past what was read of their helper."""
         tree = shapely.STRtree([shapely.box(*box.corners) for _, box in read])
         inner, outer = tree.query(shapely.envelope(absent.shapes), "covered_by")
@@ -121,16 +122,16 @@ class _Neighbourhood:
             x, y, right, bottom = (int(each) for each in shape.bounds)
             yield self._spare(self._read(index, Box(x, y, right - x + 1, bottom - y + 1)))
 
-    def _read(self, index: int, box: Box) -> Nuclei:
-        shapes = self._candidates[index].nuclei(box.intersection(self._slide) or box).outlines
-        return Nuclei.of(shapes, index, self._slide)
+    def _read(self, index: int, box: Box) -> Contenders:
+        found = self._candidates[index].nuclei(box.intersection(self._slide) or box)
+        return Contenders.of(found, index, self._slide)
 
-    def _spare(self, nuclei: Nuclei) -> Nuclei:
+    def _spare(self, nuclei: Contenders) -> Contenders:
         """Those whose patch chose another candidate."""
         chosen = self._chosen(nuclei)
         return nuclei.take((chosen != nuclei.source) & (chosen != _UNLISTED))
 
-    def _chosen(self, nuclei: Nuclei) -> NDArray[np.intp]:
+    def _chosen(self, nuclei: Contenders) -> NDArray[np.intp]:
         """The choice of each nucleus's patch."""
         steps = self._grid.patch_width, self._grid.patch_height
         cells = ((nuclei.centres - self._origin[:2]) // steps).astype(np.intp) + 1
@@ -138,6 +139,13 @@ class _Neighbourhood:
         return np.pad(self._table, 1, constant_values=_UNLISTED)[row, column]
 
 
-def _centred_in(nuclei: Nuclei, box: Box) -> NDArray[np.bool_]:
+def _centred_in(nuclei: Contenders, box: Box) -> NDArray[np.bool_]:
     x, y = nuclei.centres.T
     return (x >= box.x) & (x < box.right) & (y >= box.y) & (y < box.bottom)
+
+
+def merged_nuclei(
+    candidates: Sequence[Candidate], grid: Grid, choices: Choices, block: Box | None = None
+) -> Iterator[tuple[int, NDArray[np.object_]]]:
+    """`merge_by_patch`, for the outlines alone."""
+    return ((k, each.outlines) for k, each in merge_by_patch(candidates, grid, choices, block))

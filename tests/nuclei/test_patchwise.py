@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from qcnet.core.geometry import Grid
-from qcnet.nuclei.patchwise import merge_blocks, merged_nuclei
+from qcnet.nuclei.nuclei import Nuclei
+from qcnet.nuclei.patchwise import merge_blocks, merge_by_patch
 
 PAIR = Grid(400, 200, 200, 200)
 LEFT_RIGHT = {(0, 0): 0, (200, 0): 1}
@@ -20,7 +21,8 @@ class Listed:
         self.tree = shapely.STRtree(shapes)
 
     def nuclei(self, box):
-        return self.tree.geometries[self.tree.query(shapely.box(*box.corners), "intersects")]
+        found = self.tree.query(shapely.box(*box.corners), "intersects")
+        return Nuclei.of(self.tree.geometries[found], found)
 
 
 def bar(left, right):
@@ -28,8 +30,8 @@ def bar(left, right):
 
 
 def merge(shapes, grid=PAIR, choices=LEFT_RIGHT, block=None):
-    batches = merged_nuclei([Listed(each) for each in shapes], grid, choices, block)
-    return sorted((index, shape.wkt) for index, batch in batches for shape in batch)
+    batches = merge_by_patch([Listed(each) for each in shapes], grid, choices, block)
+    return sorted((index, shape.wkt) for index, batch in batches for shape in batch.outlines)
 
 
 def named(*shapes):
@@ -115,8 +117,8 @@ def test_blocks_leave_no_doubles_and_do_not_change_the_result(seed):
         return sorted(
             (index, *(shapely.bounds(shape) - start))
             for block in merge_blocks(grid, choices)
-            for index, batch in merged_nuclei(candidates, grid, choices, block)
-            for shape in batch
+            for index, batch in merge_by_patch(candidates, grid, choices, block)
+            for shape in batch.outlines
         )
 
     merged = merged_at(8064)

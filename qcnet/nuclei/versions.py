@@ -1,62 +1,66 @@
 """Finding two candidates' versions of one nucleus, and keeping one of them."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 import shapely
 from numpy.typing import NDArray
 
 from qcnet.core.geometry import Box
+from qcnet.nuclei.footprints import Indices
+from qcnet.nuclei.nuclei import Nuclei, Outlines
 
 SAME_NUCLEUS = 0.2
 """Outlines that share more than this of the smaller's area are versions of one nucleus."""
 
-Indices = NDArray[np.intp]
 
+@dataclass(frozen=True)
+class Contenders:
+    """Nuclei of several candidates, with each one's candidate and its centre on the slide."""
 
-class Nuclei(NamedTuple):
-    """Geometries, with the index of each one's candidate, its (x, y) centre and its area."""
-
-    shapes: NDArray[np.object_]
+    nuclei: Nuclei
     source: Indices
     centres: NDArray[np.float64]
-    areas: NDArray[np.float64]
 
     @classmethod
-    def of(cls, shapes: NDArray[np.object_], source: int, slide: Box) -> Nuclei:
-        """Measure one candidate's nuclei.
-
-        The centre is the centroid, or another point of the nucleus if the centroid is off the
-        nucleus or the slide. A nucleus therefore always reaches the patch that holds its centre.
-        """
-        shapes = shapes[shapely.area(shapes) > 0]
-        centres = shapely.get_coordinates(shapely.centroid(shapes))
-        astray = ~shapely.contains_xy(shapes, *centres.T)
-        astray |= ((centres < 0) | (centres >= slide.size)).any(axis=1)
-        if astray.any():
-            on_slide = shapely.intersection(shapes[astray], shapely.box(*slide.corners))
-            centres[astray] = np.nan_to_num(
-                shapely.bounds(shapely.point_on_surface(on_slide))[:, :2], nan=-1
-            )
-        return cls(shapes, np.full(len(shapes), source), centres, shapely.area(shapes))
+    def of(cls, nuclei: Nuclei, source: int, slide: Box) -> Self:
+        """One candidate's. Each reaches the patch that holds its centre, even if it overhangs."""
+        centres = nuclei.centres.copy()
+        astray = ((centres < 0) | (centres >= slide.size)).any(axis=1)
+        on_slide = shapely.intersection(nuclei.outlines[astray], shapely.box(*slide.corners))
+        inner = shapely.bounds(shapely.point_on_surface(on_slide))[:, :2]
+        centres[astray] = np.nan_to_num(inner, nan=-1)
+        return cls(nuclei, np.full(len(nuclei), source), centres)
 
     @classmethod
-    def joined(cls, parts: Sequence[Nuclei]) -> Nuclei:
-        none = cls(np.empty(0, object), np.empty(0, np.intp), np.empty((0, 2)), np.empty(0))
-        return cls(*(np.concatenate(column) for column in zip(none, *parts, strict=True)))
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        return cls(
+            Nuclei.joined([part.nuclei for part in parts]),
+            np.concatenate([np.empty(0, np.intp), *(part.source for part in parts)]),
+            np.concatenate([np.empty((0, 2)), *(part.centres for part in parts)]),
+        )
 
-    def take(self, which: NDArray[Any]) -> Nuclei:
-        return Nuclei(*(column[which] for column in self))
+    @property
+    def shapes(self) -> Outlines:
+        return self.nuclei.outlines
 
-    def distinct(self) -> Nuclei:
+    @property
+    def areas(self) -> NDArray[np.float64]:
+        return self.nuclei.areas
+
+    def take(self, which: NDArray[Any]) -> Self:
+        return type(self)(self.nuclei[which], self.source[which], self.centres[which])
+
+    def distinct(self) -> Self:
         """Without the repeats that overlapping reads bring."""
         keys = np.column_stack([self.source, self.centres, self.areas])
         return self.take(np.unique(keys, axis=0, return_index=True)[1])
 
 
 def versions(
-    first: Nuclei, second: Nuclei, wanted: Callable[[Indices, Indices], NDArray[np.bool_]]
+    first: Contenders, second: Contenders, wanted: Callable[[Indices, Indices], NDArray[np.bool_]]
 ) -> tuple[Indices, Indices]:
     """The pairs, one from each set, that outline the same nucleus.
 
@@ -70,7 +74,7 @@ def versions(
     return i[same], j[same]
 
 
-def settle(nuclei: Nuclei, tier: NDArray[Any]) -> tuple[NDArray[np.bool_], Indices, Indices]:
+def settle(nuclei: Contenders, tier: NDArray[Any]) -> tuple[NDArray[np.bool_], Indices, Indices]:
     """Keep one candidate's version of each nucleus: that of the lower tier, then the larger.
 
     Returns:

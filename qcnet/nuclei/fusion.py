@@ -1,0 +1,67 @@
+"""One set of nuclei from several candidates, each nucleus taken whole."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qcnet.nuclei.verdicts import Verdicts
+
+type Flags = NDArray[np.bool_]
+
+_OWN_OVERLAP = 0.2
+"""Some segmenters let their own neighbouring outlines overlap. Beyond this share, one must go."""
+
+
+def fuse(
+    verdicts: Verdicts,
+    allowed: Flags | bool = True,
+    forced: Flags | bool = False,
+    min_confidence: float | None = None,
+) -> Flags:
+    """Which nuclei to keep, for the highest expected PQ. No two candidates' outlines overlap.
+
+    A lone candidate has nothing to be merged with, so it keeps all that it is allowed.
+
+    Args:
+        allowed: Those that may be kept.
+        forced: Those of them that a person chose. They are kept however unlikely, and give way
+            only to another candidate's that was chosen too.
+        min_confidence: Leave out any others that are less likely to be right.
+    """
+    forced = np.broadcast_to(forced & allowed, len(verdicts))
+    allowed = forced | allowed & (verdicts.confidence >= (min_confidence or 0))
+    if verdicts.expected.missed_by.shape[1] == 1:
+        return allowed
+    first, second, _, share = verdicts.overlaps
+    siblings = verdicts.candidate[first] == verdicts.candidate[second]
+    clash = ~siblings | ((share > _OWN_OVERLAP) & ~(forced[first] & forced[second]))
+    # A nucleus raises PQ if the IoU that it is expected to add is over half of that PQ.
+    candidates = range(verdicts.expected.missed_by.shape[1])
+    pq = max(verdicts.estimates(verdicts.candidate == each).pq[0] for each in candidates)
+    gains = verdicts.confidence * verdicts.iou - np.float32(pq / 2)
+    return greedy(gains + 2 * forced, forced | allowed & (gains > 0), first[clash], second[clash])
+
+
+def greedy(
+    priority: NDArray[np.floating],
+    among: Flags,
+    first: NDArray[np.integer],
+    second: NDArray[np.integer],
+) -> Flags:
+    """Keep the best, drop those that clash with it, and so on: in a few passes over all the pairs.
+
+    Args:
+        first, second: The pairs that clash.
+    """
+    swap = (priority[first] < priority[second]) | (
+        (priority[first] == priority[second]) & (first > second)
+    )
+    better, worse = np.where(swap, second, first), np.where(swap, first, second)
+    kept, undecided = np.zeros(len(among), bool), among.copy()
+    while undecided.any():
+        live = undecided[better] & undecided[worse]
+        better, worse, unbeaten = better[live], worse[live], undecided.copy()
+        unbeaten[worse] = False
+        kept |= unbeaten
+        undecided &= ~unbeaten
+        undecided[worse[unbeaten[better]]] = False
+    return kept
