@@ -5,11 +5,10 @@ from typing import TYPE_CHECKING, ClassVar, Literal
 
 from qcnet.core.errors import require
 from qcnet.learn.learner import Learner
-from qcnet.learn.trainer_settings import TrainerSettings
 
 if TYPE_CHECKING:
+    from qcnet.learn.data import ActiveLearningData
     from qcnet.learn.model import Model
-    from qcnet.learn.rounds import Rehearsal, Rounds
     from qcnet.study.cache import Encoder
     from qcnet.study.study import Study
 
@@ -65,14 +64,7 @@ class CNN(Learner):
 
         return Pixels(study.classes, self.mask)
 
-    def fit(self, data: Rounds) -> Model:
+    def fit(self, data: ActiveLearningData) -> Model:
         from qcnet.cnn.model import fit_cnn
 
         return fit_cnn(self, data)
-
-    def rounds(
-        self, study: Study, trainer: TrainerSettings, rehearsal: Rehearsal | None = None
-    ) -> Rounds:
-        from qcnet.learn.datamodule import ActiveLearningDataModule
-
-        return ActiveLearningDataModule(study, self, trainer, rehearsal)

@@ -32,7 +32,7 @@ from qcnet.study.slide import Sources
 
 if TYPE_CHECKING:
     from qcnet.cnn.learner import CNN
-    from qcnet.learn.rounds import Rounds
+    from qcnet.learn.data import ActiveLearningData
 
 _SETTLING_BATCHES = 20
 _HEAD_STEPS = 300
@@ -87,7 +87,7 @@ class CNNModel(Model):
         return self.module.to("cpu" if self.accelerator == "cpu" else best_device()).frozen()
 
 
-def fit_cnn(learner: CNN, data: Rounds) -> CNNModel:
+def fit_cnn(learner: CNN, data: ActiveLearningData) -> CNNModel:
     """Train for one round, from the previous round's weights if they suit."""
     if not isinstance(data, ActiveLearningDataModule):
         raise TypeError("The CNN needs the loaders of an ActiveLearningDataModule.")

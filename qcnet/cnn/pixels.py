@@ -25,6 +25,7 @@ class Pixels(Encoder):
     """A patch's RGB and one fixed mask channel. The chosen candidate's would leak the label."""
 
     name = "pixels"
+    bulky = True
 
     def __init__(self, classes: Sequence[str], mask: str | None):
         self.mask = mask or classes[-1]

@@ -9,17 +9,17 @@ from qcnet.cnn.learner import CNN
 from qcnet.cnn.pixels import Batch, PatchBatches
 from qcnet.core.errors import QcnetError
 from qcnet.core.parallel import worker_count
+from qcnet.learn.data import ActiveLearningData, Simulation
 from qcnet.learn.devices import best_device
 from qcnet.learn.epochs import EvenBatches, in_order
 from qcnet.learn.learner import Learner
-from qcnet.learn.rounds import Rehearsal, Rounds
 from qcnet.learn.trainer_settings import TrainerSettings
 from qcnet.study.study import Study
 
 _MAX_LOADERS = 16
 
 
-class ActiveLearningDataModule(Rounds, pl.LightningDataModule):
+class ActiveLearningDataModule(ActiveLearningData, pl.LightningDataModule):
     """Owns the labelled set, the pool, the round and the last checkpoint, for any learner.
 
     With the CNN, which is its default, it also works with a Lightning `Trainer` of your own.
@@ -30,10 +30,10 @@ class ActiveLearningDataModule(Rounds, pl.LightningDataModule):
         study: Study,
         learner: Learner | None = None,
         trainer_settings: TrainerSettings | None = None,
-        rehearsal: Rehearsal | None = None,
+        simulation: Simulation | None = None,
     ):
         pl.LightningDataModule.__init__(self)
-        Rounds.__init__(self, study, learner or CNN(), trainer_settings, rehearsal)
+        ActiveLearningData.__init__(self, study, learner or CNN(), trainer_settings, simulation)
 
     def train_dataloader(self) -> DataLoader[Batch]:
         """Batches of uint8 (N, 4, 100, 100) augmented crops, and their classes."""

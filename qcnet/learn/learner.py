@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, ClassVar
 from qcnet.learn.trainer_settings import TrainerSettings
 
 if TYPE_CHECKING:
+    from qcnet.learn.data import ActiveLearningData, Simulation
     from qcnet.learn.model import Model
-    from qcnet.learn.rounds import Rehearsal, Rounds
     from qcnet.study.cache import Encoder
     from qcnet.study.study import Study
 
@@ -35,17 +35,23 @@ class Learner(ABC):
         """What its models need computed for each patch."""
 
     @abstractmethod
-    def fit(self, data: Rounds) -> Model:
+    def fit(self, data: ActiveLearningData) -> Model:
         """Fit a model to `data.training_set()`."""
 
     def untrained(self, study: Study) -> Model | None:
         """Its model before any label, if it has one."""
         return None
 
-    def rounds(
-        self, study: Study, trainer: TrainerSettings, rehearsal: Rehearsal | None = None
-    ) -> Rounds:
-        """The `data` that `fit` is given."""
-        from qcnet.learn.rounds import Rounds
+    def data(
+        self, study: Study, trainer: TrainerSettings, simulation: Simulation | None = None
+    ) -> ActiveLearningData:
+        """The data module that `fit` is given. A quick learner is spared Lightning's import."""
+        if self.quick:
+            from qcnet.learn.data import ActiveLearningData
 
-        return Rounds(study, self, trainer, rehearsal)
+            return ActiveLearningData(study, self, trainer, simulation)
+        from qcnet.learn.datamodule import ActiveLearningDataModule
+
+        return ActiveLearningDataModule(study, self, trainer, simulation)
+
+    rounds = data

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -13,9 +13,15 @@ from qcnet.core.errors import require
 from qcnet.core.records import PATCH_SIDE, Patches
 from qcnet.imaging.resize import resize, resize_mask
 from qcnet.study.cache import Encoder, Values
+from qcnet.study.slide import TiledSlide
 from qcnet.study.study import Study
 
 _BATCH_PATCHES = 64
+
+PROBABILITY, QUALITY, REJECTION = "p:", "quality:", "rejection"
+
+type Scores = dict[str, NDArray[np.float32]]
+"""Columns by name, with one number for each patch. There is a `p:NAME` for each class."""
 
 
 class Model(ABC):
@@ -25,11 +31,13 @@ class Model(ABC):
         encoder: Takes patches to the values that the model works on.
         suffix: Of its checkpoint files.
         any_candidates: It judges each mask on its own, so `card.classes` does not bind it.
+        judges_nuclei: It has a verdict on each nucleus, which `judged` gives.
         history: For a network just trained, each epoch's metrics.
     """
 
     suffix: ClassVar[str]
     any_candidates: ClassVar[bool] = False
+    judges_nuclei: bool = False
     card: Card
     encoder: Encoder
     history: tuple[dict[str, float], ...] = ()
@@ -41,6 +49,27 @@ class Model(ABC):
     @abstractmethod
     def save(self, path: Path) -> None:
         """Write a checkpoint that `qcnet.load` reads, atomically."""
+
+    def scores(self, values: Values) -> Scores:
+        """All that the model says of N patches. Every column is exported with them."""
+        scores = self.columns(PROBABILITY, self.probabilities(values))
+        if (quality := self.quality(values)) is not None:
+            scores |= self.columns(QUALITY, quality)
+        if (rejection := self.rejection(values)) is not None:
+            scores[REJECTION] = rejection
+        return scores
+
+    def columns(self, prefix: str, per_class: NDArray[np.float32]) -> Scores:
+        """An (N, K) array as one named column for each class."""
+        return {prefix + name: per_class[:, k] for k, name in enumerate(self.card.classes)}
+
+    def for_slide(self, slide: TiledSlide) -> Model:
+        """This model with whatever it has learnt about one slide in particular."""
+        return self
+
+    def judged(self, slide: TiledSlide) -> Any:
+        """The verdicts on a slide's nuclei, once the encoder has been run over it."""
+        return None
 
     def quality(self, values: Values) -> NDArray[np.float32] | None:
         """Each candidate's (N, K) estimated Dice, if the model estimates it."""

@@ -44,10 +44,12 @@ class Extractor(ABC):
     Attributes:
         name: What it computes, for progress bars and the cache's folder.
         in_threads: It runs in threads however much there is to do, as when it holds a GPU.
+        bulky: Its values are as large as pixels, so prediction keeps only the scores of them.
     """
 
     name: str
     in_threads = False
+    bulky = False
     shard_patches = SHARD_PATCHES
 
     @abstractmethod
@@ -59,6 +61,9 @@ class Extractor(ABC):
         self, sources: OpenSources, windows: Sequence[Box]
     ) -> tuple[NDArray[np.uint8], Values]:
         """Each window's `Status` and value."""
+
+    def prepare(self, slides: Sequence[TiledSlide], workers: Workers) -> None:  # noqa: B027
+        """Do any work on whole slides, in the calling process, before their patches' own."""
 
 
 class Encoder(Extractor):
@@ -134,6 +139,8 @@ class PatchTable:
     ):
         shards = [shard for slide in slides for shard in _shards(slide, extractor)]
         missing = [shard for shard in shards if shard.load() is None]
+        if lacking := {shard.sources.entry.id for shard in missing}:
+            extractor.prepare([slide for slide in slides if slide.id in lacking], workers)
         patches = sum(len(shard.corners) for shard in missing)
         brief = patches < _PATCHES_WORTH_PROCESSES // min(worker_count(workers), 8)
         threads = extractor.in_threads or brief
