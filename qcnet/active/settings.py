@@ -9,6 +9,7 @@ from qcnet.learn.learner import Learner
 from qcnet.learn.trainer_settings import TrainerSettings
 from qcnet.scorer.learner import Scorer
 from qcnet.study.settings import StudySettings
+from qcnet.study.task import Task
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +33,7 @@ class LearningSettings(StudySettings):
         super().__post_init__()
         require(0 <= self.audit_share <= 1, "audit_share is a share, such as 0.2.")
 
-    def learner_for(self, tiles: bool) -> Learner:
+    def learner_for(self, task: Task | bool) -> Learner:
         """The default scorer needs candidates, so a study of tiles gets the forest instead."""
+        tiles = task if isinstance(task, bool) else not task.candidates
         return TileForest() if tiles and self.learner == Scorer() else self.learner

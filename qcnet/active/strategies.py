@@ -6,6 +6,8 @@ from typing import ClassVar, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from qcnet.study.task import uncertainty as uncertainty
+
 
 class Pool(Protocol):
     """What a strategy may know of the N unlabelled patches. Each part is computed on first use."""
@@ -27,15 +29,6 @@ class Strategy(Protocol):
 
     def select(self, pool: Pool, count: int, rng: np.random.Generator) -> NDArray[np.intp]:
         """The positions of `count` different patches, best first. The pool has at least that."""
-
-
-def uncertainty(probabilities: NDArray[np.float32]) -> NDArray[np.float32]:
-    """One less the margin between the two likeliest classes: 0 when sure, 1 for a toss-up."""
-    first, second = np.zeros((2, len(probabilities)), np.float32)
-    for column in probabilities.T:  # far faster than sorting millions of short rows
-        np.maximum(second, np.minimum(first, column), out=second)
-        np.maximum(first, column, out=first)
-    return 1 - (first - second)
 
 
 def highest(scores: NDArray[np.float32], count: int, rng: np.random.Generator) -> NDArray[np.intp]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 if TYPE_CHECKING:
     import numpy as np
@@ -44,6 +44,24 @@ class Status(IntEnum):
     """A candidate's segmenter was never run here, which is not the same as finding no nuclei."""
 
 
+class Computed(Protocol):
+    """A candidate that qcnet makes from the slide itself. It must hash and pickle."""
+
+    @property
+    def identity(self) -> str:
+        """Changes whenever the same slide might give other nuclei."""
+
+    def open(self, slide: Any, cache: Path) -> Any:
+        """Its `Candidate` for a `Slide`, with a folder for what it derives."""
+
+
+type Source = Path | float | Computed
+"""Where a candidate comes from: a file or folder, a gain of the built-in segmenter, or code."""
+
+OWN = "qcnet"
+"""The name of the candidate that is the scorer's own nuclei."""
+
+
 @dataclass(frozen=True)
 class SlideEntry:
     """One slide and the files that go with it.
@@ -51,7 +69,9 @@ class SlideEntry:
     Attributes:
         mpp: The manifest's resolution, which overrides the file's.
         default_mpp: The resolution to use if neither the manifest nor the file has one.
-        candidates: For each name, a file or folder, or a gain of the built-in segmenter.
+        threshold: Where a candidate that is a probability map is cut, if not at its default.
+        groups: The manifest's other columns, such as site, by name.
+        earlier: It was not given this time, and is here for the answers that the study holds.
     """
 
     path: Path
@@ -59,10 +79,13 @@ class SlideEntry:
     split: str | None = None
     mpp: float | None = None
     default_mpp: float | None = None
-    candidates: Mapping[str, Path | float] = field(default_factory=dict)
+    candidates: Mapping[str, Source] = field(default_factory=dict)
     regions: Path | None = None
     label: str | None = None
     truth: Path | None = None
+    threshold: float | None = None
+    groups: Mapping[str, str] = field(default_factory=dict)
+    earlier: bool = False
 
     @property
     def id(self) -> str:

@@ -10,12 +10,12 @@ from qcnet.core.disk_cache import recall_json
 from qcnet.core.errors import SlideError
 from qcnet.core.files import digest
 from qcnet.core.parallel import Workers, parallel_map
-from qcnet.core.records import SlideEntry
+from qcnet.core.records import SlideEntry, Source
 from qcnet.slides.alignment import VERSION, Alignment, check_alignment
 from qcnet.study.slide import OpenSources, Sources
 
 _BYTES_WORTH_PROCESSES = 100 << 20
-_seen: set[tuple[Path | float, Path]] = set()
+_seen: set[tuple[Source, Path]] = set()
 """Files already offered to a cache, since the page opens its study again as it grows."""
 
 

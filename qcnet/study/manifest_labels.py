@@ -68,7 +68,7 @@ def current_labels(study: Study, given: Codes, store: LabelStore) -> Codes:
         if (row := study.row(patch)) is None:
             continue
         if answer.label not in known:
-            kind = "classes" if study.tiles else "candidates"
+            kind = study.task.noun
             raise QcnetError(
                 f"{store.path} has labels for '{answer.label}', which is not among the {kind} "
                 f"({', '.join(study.classes)}). Add it back, or use another --out."

@@ -1,12 +1,16 @@
 """How slides become patches."""
 
+import re
 from dataclasses import dataclass
+from typing import Literal
 
 from qcnet.core.errors import require
 from qcnet.core.records import MAX_CLASSES
 from qcnet.study.manifest import MPP_RANGE
 
 PATCH_PX_RANGE = (32, 8192)
+
+type Metric = Literal["pq", "dice"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,8 +25,17 @@ class StudySettings:
             By default the checkpoint's or the study's, else 0.7 and 1.0.
         classes: Classify every tile as one of these, such as viable necrotic background,
             instead of choosing between candidates. By default the checkpoint's or the study's.
+        metric: What best means: pq counts nuclei, dice their area. By default the study's, else pq.
+        own: The scorer's own nuclei join the candidates, as qcnet. By default the study's, else
+            only when the scorer is given bare slides.
+        candidate: NAME=FOLDER, a folder with one segmentation for each slide. Give it once for
+            each candidate, in place of a manifest.
+        recursive: Look for slides in subfolders too.
+        threshold: Where candidates that are probability maps are cut. By default the study's,
+            else 0.5.
         region_field: Where Aperio XML regions keep their label, if it cannot be found unaided.
         check_alignment: Refuse a slide if one of its candidates does not line up with the tissue.
+        device: Where networks run: auto, cpu, cuda, cuda:N or mps.
         workers: Processes for preparing and loading patches; 0 for none. By default, to suit
             the machine.
         scheduler: The address of a Dask scheduler, to prepare, predict and simulate on a cluster.
@@ -33,8 +46,14 @@ class StudySettings:
     mpp: float | None = None
     gains: list[float] | None = None
     classes: list[str] | None = None
+    metric: Literal["pq", "dice"] | None = None
+    own: bool | None = None
+    candidate: list[str] | None = None
+    recursive: bool = False
+    threshold: float | None = None
     region_field: str | None = None
     check_alignment: bool = True
+    device: str = "auto"
     workers: int | None = None
     scheduler: str | None = None
     seed: int = 0
@@ -65,5 +84,14 @@ class StudySettings:
                 "[viable, necrotic, background].",
             )
             require(not gains, "Tiles with classes are not segmented. Leave out gains or classes.")
+            require(not self.own, "Tiles with classes are not segmented. Leave out own or classes.")
+        require(
+            self.threshold is None or 0 < self.threshold < 1,
+            f"threshold is {self.threshold}. It must lie between 0 and 1.",
+        )
+        require(
+            re.fullmatch(r"auto|cpu|mps|cuda(:\d{1,3})?", self.device),
+            f"device is '{self.device}'. Use auto, cpu, cuda, cuda:N or mps.",
+        )
         require(self.workers is None or self.workers >= 0, "workers cannot be negative.")
         require(0 <= self.seed < 2**31, "seed must be from 0 to 2147483647.")

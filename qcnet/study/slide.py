@@ -12,7 +12,7 @@ from qcnet.core.disk_cache import recall_array
 from qcnet.core.errors import SlideError, UnreadableRegionError
 from qcnet.core.files import digest, fingerprint
 from qcnet.core.geometry import BLOCK_PATCHES, Box, Grid
-from qcnet.core.records import PATCH_SIDE, Patches, SlideEntry, Status
+from qcnet.core.records import PATCH_SIDE, Patches, SlideEntry, Source, Status
 from qcnet.nuclei.candidate import Candidate
 from qcnet.segmenter import segment as segmenter
 from qcnet.slides.imported import open_import
@@ -45,15 +45,17 @@ class Sources:
     def of(cls, entry: SlideEntry, cache: Path) -> Sources:
         """Check that the entry's files exist, and key them."""
 
-        def keyed(source: Path | float) -> object:
-            if not isinstance(source, Path):
+        def keyed(source: Source) -> object:
+            if isinstance(source, float | int):
                 return source, segmenter.VERSION
+            if not isinstance(source, Path):
+                return source.identity
             if not source.exists():
                 raise SlideError(f"{source} does not exist. Check its path in the manifest.")
             return fingerprint(source)
 
         files = [keyed(source) for source in (entry.path, *entry.candidates.values())]
-        key = digest(CACHE_VERSION, files, entry.mpp, entry.default_mpp)
+        key = digest(CACHE_VERSION, files, entry.mpp, entry.default_mpp, entry.threshold)
         truth = fingerprint(entry.truth) if entry.truth and entry.truth.exists() else None
         return cls(entry, key, truth, cache)
 
@@ -78,14 +80,17 @@ class OpenSources:
     def candidates(self) -> list[Candidate]:
         """In the study's order."""
         sources = list(self.entry.candidates.values())
-        gains = [source for source in sources if not isinstance(source, Path)]
+        gains = [source for source in sources if isinstance(source, float | int)]
         built_in = iter(segmented(self.slide, gains, self.cache) if gains else [])
-        return [
-            open_import(source, self.slide, self.cache)
-            if isinstance(source, Path)
-            else next(built_in)
-            for source in sources
-        ]
+
+        def opened(source: Source) -> Candidate:
+            if isinstance(source, Path):
+                return open_import(source, self.slide, self.cache)
+            if isinstance(source, float | int):
+                return next(built_in)
+            return source.open(self.slide, self.cache)
+
+        return [opened(source) for source in sources]
 
     @cached_property
     def truth(self) -> Candidate | None:

@@ -1,6 +1,7 @@
 """A study: the patches of a cohort, and the folder that holds its labels, caches and models."""
 
 import json
+import pkgutil
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -14,15 +15,16 @@ from qcnet.core.files import digest, write_text
 from qcnet.core.geometry import DEFAULT_PATCH_PX, Grid
 from qcnet.core.parallel import parallel_map
 from qcnet.core.progress import say
-from qcnet.core.records import VERDICTS, Patches, PatchId, SlideEntry
+from qcnet.core.records import OWN, Patches, PatchId, SlideEntry
 from qcnet.study.cache import Extractor, PatchTable, Rows
 from qcnet.study.candidate_checks import import_ahead, misalignment
 from qcnet.study.labels import STUDY_FORMAT, LabelStore
 from qcnet.study.manifest import candidates_of, has_imports, read_inputs
 from qcnet.study.provenance import note_files, warn_of_replacements
 from qcnet.study.resolutions import remember_mpp, with_known_mpp
-from qcnet.study.settings import StudySettings
+from qcnet.study.settings import Metric, StudySettings
 from qcnet.study.slide import TiledSlide
+from qcnet.study.task import Choosing, Classifying, Task
 
 
 class Study:
@@ -58,8 +60,10 @@ class Study:
                 say("The candidate columns are not used, since tiles are being classified.")
             entries = [replace(each, candidates={}) for each in entries]
         sources = candidates_of(entries)
-        self.classes = named or tuple(sources)
-        self.gains = tuple(each for each in sources.values() if not isinstance(each, Path))
+        self.task: Task = Classifying(named) if named else Choosing(tuple(sources))
+        self.classes = self.task.classes
+        self.metric: Metric = settings.metric or remembered(self.folder).get("metric") or "pq"
+        self.gains = tuple(each for each in sources.values() if isinstance(each, float | int))
         self.entries = entries
         self.failures: dict[str, str] = {}
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -90,6 +94,7 @@ class Study:
         inputs: str | Path | Iterable[str | Path],
         folder: str | Path,
         settings: StudySettings | None = None,
+        own: bool = False,
     ) -> Study:
         """Open manifests, slides or folders of slides for learning, which needs some tissue.
 
@@ -97,7 +102,7 @@ class Study:
         """
         settings = settings or StudySettings()
         paths = [inputs] if isinstance(inputs, str | Path) else inputs
-        study = cls(study_entries(paths, Path(folder), settings), folder, settings)
+        study = cls(study_entries(paths, Path(folder), settings, own=own), folder, settings)
         if not study.slides:
             raise NoSlidesError(next(iter(study.failures.values())))
         require(len(study), "No slide has any tissue, so the pool is empty. Check the slides.")
@@ -114,6 +119,7 @@ class Study:
             return
         classes = self.classes if self.tiles else ()
         defaults = {"patch_px": self.patch_px, "gains": self.gains, "classes": classes}
+        defaults |= {"metric": self.metric, "own": OWN in self.classes}
         write_text(self.folder / "study.json", json.dumps({"format": STUDY_FORMAT} | defaults))
 
     def record(
@@ -187,7 +193,7 @@ class Study:
     @property
     def answers(self) -> tuple[str, ...]:
         """Everything that a label may say: the classes, then any verdicts on candidates."""
-        return self.classes if self.tiles else self.classes + VERDICTS
+        return self.task.answers
 
 
 def remembered(folder: Path) -> dict[str, Any]:
@@ -207,11 +213,27 @@ def remembered(folder: Path) -> dict[str, Any]:
 
 
 def study_entries(
-    inputs: Iterable[str | Path], folder: Path, settings: StudySettings, gains: Sequence[float] = ()
+    inputs: Iterable[str | Path],
+    folder: Path,
+    settings: StudySettings,
+    gains: Sequence[float] = (),
+    own: bool = False,
 ) -> list[SlideEntry]:
     """The slides given, at the gains of the settings, else `gains`, else the study's."""
-    gains = settings.gains or gains or remembered(folder).get("gains", ())
-    return with_known_mpp(read_inputs(inputs, settings.mpp, gains), folder)
+    known = remembered(folder)
+    gains = settings.gains or gains or known.get("gains", ())
+    entries = with_known_mpp(read_inputs(inputs, settings.mpp, gains), folder)
+    bare = not gains and not has_imports(entries)
+    wanted = known.get("own", own and bare) if settings.own is None else settings.own
+    ours = {OWN: pkgutil.resolve_name("qcnet.scorer.own:OwnNuclei")()} if wanted else {}
+    return [
+        replace(
+            each,
+            candidates={**({} if bare and wanted else each.candidates), **ours},
+            threshold=settings.threshold,
+        )
+        for each in entries
+    ]
 
 
 def named_classes(settings: StudySettings, folder: Path) -> tuple[str, ...]:
