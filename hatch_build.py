@@ -31,7 +31,7 @@ def bundle(root: Path) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         for name in ("package.json", LOCK):
             shutil.copy(root / name, scratch)
-        if npm(["ci", "--ignore-scripts", "--no-audit", "--no-fund"], cwd=scratch):
+        if npm(["ci", "--omit=dev", "--ignore-scripts", "--no-audit", "--no-fund"], cwd=scratch):
             raise RuntimeError(
                 "npm could not fetch OpenSeadragon for the labelling page. Set "
                 "npm_config_registry to a registry within reach, or install qcnet from a wheel."

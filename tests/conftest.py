@@ -1,6 +1,7 @@
 """Fixtures that every part of the suite shares."""
 
 import csv
+import os
 from pathlib import Path
 
 import cv2
@@ -11,6 +12,12 @@ from PIL import Image
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
+
+
+def pytest_xdist_setupnodes():
+    """The test processes share the cores, so each computes in one thread."""
+    for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+        os.environ.setdefault(name, "1")
 
 
 @pytest.fixture(scope="session")
