@@ -4,7 +4,7 @@ import io
 import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from filelock import FileLock
@@ -12,8 +12,6 @@ from numpy.typing import NDArray
 
 from qcnet.core.errors import SlideError
 from qcnet.core.files import atomic
-
-T = TypeVar("T")
 
 
 def _write_once(target: Path, write: Callable[[Path], object]) -> Path:

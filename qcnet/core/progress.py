@@ -1,10 +1,9 @@
 """Messages and progress bars. Both go to standard error; bars show only on a terminal."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TypeVar
 
 from rich.console import Console
 from rich.progress import (
@@ -14,8 +13,6 @@ from rich.progress import (
     TextColumn,
     TimeRemainingColumn,
 )
-
-T = TypeVar("T")
 
 in_worker = ContextVar("in_worker", default=False)
 """True inside a task of the pool, whose progress its caller shows."""
@@ -39,6 +36,12 @@ _lock = threading.Lock()
 def say(message: str) -> None:
     """Tell the user something, above any bars."""
     console.print(message)
+
+
+def a_few(names: Sequence[object], most: int = 10) -> str:
+    """A list for a message, cut short with a count of the rest."""
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(str, names[:most])) + rest
 
 
 @contextmanager
