@@ -1,40 +1,40 @@
-"""A random forest that is quick enough to refit after every click.
-
-It grows the very trees that `RandomForestClassifier(trees, random_state=seed)` does, with the same
-compiled code. On a few hundred samples that class spends nine tenths of its time cloning and
-validating an estimator for each tree, so this calls the tree builder directly.
-"""
+"""Breiman's random forest, as plain arrays."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from functools import cached_property
+from itertools import pairwise, zip_longest
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.tree._criterion import Gini
-from sklearn.tree._splitter import BestSplitter
-from sklearn.tree._tree import NODE_DTYPE, TREE_LEAF, DepthFirstTreeBuilder, Tree
 
+from qcnet.classical.trees import LEAF, Indices, Level, Samples
 from qcnet.core.parallel import parallel_map
 
-_INT32_MAX = 2**31 - 1
-_SAMPLES_WORTH_THREADS = 400
-_WALK_ROWS, _SIEVE_ROWS = 4096, 65536  # at a time, to stay in the processor's cache
-_NODE_FIELDS = ("left_child", "right_child", "feature", "threshold")
+# At a time, to stay in the processor's cache.
+_GROWN_SAMPLES, _WALKED_PATHS, _SIEVED_NODES, _SIEVED_ROWS = 1 << 15, 1 << 15, 1 << 13, 4096
+_WALK_FROM_NODES = 1500  # in a tree: walking costs by the level, and sieving by the node
 
 
 @dataclass(frozen=True)
 class RandomForest:
-    """A fitted forest, with as much of scikit-learn's interface as `ClassicalModel` uses.
+    """A fitted forest.
+
+    Nodes are in order of depth, the roots first. The children of the k-th node that splits are
+    `trees + 2k` and the one after, so a file holds no index that could lead astray.
 
     Attributes:
-        classes_: The target that each column of its probabilities stands for.
+        classes: The target that each column of its probabilities stands for.
+        feature: What each node tests, or `LEAF`.
+        threshold: Values above it go to the second child.
+        votes: The (leaves, classes) shares of each leaf's samples.
     """
 
-    trees: Sequence[Tree]
-    classes_: NDArray[np.integer]
+    classes: NDArray[np.integer]
+    feature: NDArray[np.int32]
+    threshold: NDArray[np.float32]
+    votes: NDArray[np.float32]
 
     @classmethod
     def grow(
@@ -45,136 +45,126 @@ class RandomForest:
         seed: int,
         workers: int = 1,
     ) -> RandomForest:
-        """Fit to finite (N, F) features. The result does not depend on `workers`."""
+        """Unpruned trees on bootstrap samples of finite (N, F) features, trying √F at each split.
+
+        The result depends neither on `workers` nor on the order of the samples.
+        """
         classes, codes = np.unique(targets, return_inverse=True)
-        grow = partial(_grow, np.ascontiguousarray(features, np.float32), codes)
-        seeds = np.random.RandomState(seed).randint(_INT32_MAX, size=trees)
-        if workers == 1 or len(targets) <= _SAMPLES_WORTH_THREADS:
-            return cls(grow(seeds), classes)
-        shares = np.array_split(seeds, workers)
-        parts = parallel_map(grow, shares, "Growing trees", workers, threads=True)
-        return cls([tree for part in parts for tree in part], classes)
+        samples, (count, width) = Samples(np.asarray(features, np.float32), codes), features.shape
+        step = max(1, _GROWN_SAMPLES // count)
 
-    def predict_proba(self, features: NDArray[np.float32]) -> NDArray[np.float64]:
-        """The (N, len(classes_)) mean of the trees' votes."""
-        features = np.ascontiguousarray(features, np.float32)
-        if features.shape[1:] != (self.trees[0].n_features,):  # the trees do not check
-            raise ValueError(f"Expected {self.trees[0].n_features} features, not {features.shape}.")
-        count, nodes = len(features), sum(tree.node_count for tree in self.trees) / len(self.trees)
-        # Walking costs by the row and sieving by the node. They break even about here.
-        sieve = nodes * (count + 23_000) < 500 * (count - 600)
-        vote, most = (self._sieve, _SIEVE_ROWS) if sieve else (self._walk, _WALK_ROWS)
-        chunks = np.array_split(features, count // most + 1)
-        return np.concatenate([vote(chunk) for chunk in chunks]) / len(self.trees)
+        def batch(first: int) -> list[Level]:
+            rng, size = np.random.default_rng([seed, first]), min(step, trees - first)
+            drawn = rng.integers(count, size=(size, count)) + count * np.arange(size)[:, None]
+            weights = np.bincount(drawn.ravel(), minlength=drawn.size).reshape(drawn.shape)
+            return list(samples.grow(weights, math.isqrt(width), rng))
 
-    def _walk(self, features: NDArray[np.float32]) -> NDArray[np.float64]:
-        """The votes, from taking each row down each tree."""
-        votes = np.zeros((len(features), len(self.classes_)))
-        for tree in self.trees:
-            votes += tree.predict(features)
-        return votes
+        firsts = range(0, trees, step)
+        if workers == 1 or len(firsts) == 1:
+            batches = list(map(batch, firsts))
+        else:
+            batches = list(parallel_map(batch, firsts, "Growing trees", workers, threads=True))
+        levels = [level for depth in zip_longest(*batches) for level in depth if level]
+        return cls(classes, *map(np.concatenate, zip(*levels, strict=True)))
 
-    def _sieve(self, features: NDArray[np.float32]) -> NDArray[np.float64]:
-        """The same votes, from putting each node's question to all rows at once.
+    @property
+    def trees(self) -> int:
+        return 2 * len(self.votes) - len(self.feature)
 
-        That has no branch for the processor to guess wrong, so small trees go several times faster.
-        """
-        columns, every = list(features.T.copy()), np.ones(len(features), bool)
-        votes = np.zeros((len(self.classes_), len(features)))
-        for start in range(0, len(self.trees), 255):
-            counts = np.zeros(votes.shape, np.uint8)
-            tallies = list(counts)
-            for tree in self.trees[start : start + 255]:
-                reaching = {0: every}
-                for node, (left, right, feature, limit, top, pure) in enumerate(_steps(tree)):
-                    rows = reaching.pop(node)
-                    if left != TREE_LEAF:
-                        reaching[left] = lower = columns[feature] <= limit
-                        lower &= rows
-                        reaching[right] = rows ^ lower
-                    elif pure:
-                        tallies[top] += rows.view(np.uint8)
-                    else:  # samples that look the same but are labelled differently
-                        votes[:, rows] += tree.value[node].T
-            votes += counts
-        return votes.T
+    def is_sound(self, features: int) -> bool:
+        """Whether arrays from a file make a forest over that many features."""
+        inner = np.flatnonzero(self.feature != LEAF)
+        return bool(
+            (self.feature.dtype.kind, self.threshold.dtype.kind) == ("i", "f")
+            and self.feature.shape == self.threshold.shape == (len(inner) + len(self.votes),)
+            and LEAF <= self.feature.min() <= self.feature.max() < features
+            and (inner < self.trees + 2 * np.arange(len(inner))).all()
+            and self.votes.shape[1:] == self.classes.shape
+            and (self.votes >= 0).all()
+            and np.allclose(self.votes.sum(axis=1), 1)
+        )
 
-    def arrays(self) -> dict[str, NDArray[Any]]:
-        """The forest as plain arrays, with one tree's nodes after another's."""
-        nodes = np.concatenate([tree.__getstate__()["nodes"].view(np.uint8) for tree in self.trees])
-        return {
-            "classes": self.classes_,
-            "sizes": np.array([tree.node_count for tree in self.trees]),
-            "votes": np.concatenate([tree.value for tree in self.trees]),
-            **{name: nodes.view(NODE_DTYPE)[name].copy() for name in _NODE_FIELDS},
-        }
+    def probabilities(self, features: NDArray[np.float32]) -> NDArray[np.float32]:
+        """The (N, len(classes)) mean of the trees' votes."""
+        votes = np.zeros((len(features), len(self.classes)), np.float32)
+        if len(self.feature) > _WALK_FROM_NODES * self.trees:
+            step, voters = max(1, _WALKED_PATHS // self.trees), [self._walk]
+        else:
+            step, voters = _SIEVED_ROWS, [sieve.votes for sieve in self._sieves]
+        for start in range(0, len(features), step):
+            columns = np.ascontiguousarray(features[start : start + step].T, np.float32)
+            votes[start : start + step] = sum(vote(columns) for vote in voters)
+        return votes / self.trees
 
-    @classmethod
-    def of(cls, arrays: Mapping[str, NDArray[Any]], features: int, classes: int) -> RandomForest:
-        """The forest in `arrays`, which may come from anywhere.
+    @cached_property
+    def _places(self) -> Indices:
+        """For a node that splits, its first child. For a leaf, its row of `votes`."""
+        inner = self.feature != LEAF
+        return np.where(inner, self.trees + 2 * inner.cumsum() - 2, (~inner).cumsum() - 1)
 
-        Raises:
-            ValueError: It is not a forest for that many features and classes. Trees follow their
-                indices unchecked, so a wrong one would read stray memory or never finish.
-        """
-        sizes, known, votes = arrays["sizes"], arrays["classes"], arrays["votes"]
-        nodes = np.zeros(len(votes), NODE_DTYPE)
-        for name in _NODE_FIELDS:
-            nodes[name] = arrays[name]
-        if not (
-            len(sizes)
-            and _within(sizes, 1, len(nodes) + 1).all()
-            and sizes.sum() == len(nodes)
-            and known.dtype.kind == "i"
-            and np.array_equal(known, np.intersect1d(known, np.arange(classes)))
-            and votes.shape[1:] == (1, len(known))
-            and (votes >= 0).all()
-            and np.allclose(votes.sum(axis=2), 1)
-        ):
-            raise ValueError("The forest's arrays do not agree.")
-        starts = np.cumsum(sizes) - sizes
-        later, end = np.arange(len(nodes)) - np.repeat(starts, sizes) + 1, np.repeat(sizes, sizes)
-        inner = nodes["left_child"] != TREE_LEAF
-        children = np.stack([nodes["left_child"], nodes["right_child"]])
-        sound = _within(children, later, end) & _within(nodes["feature"], 0, features)
-        reached = np.append(starts, (children + np.repeat(starts, sizes))[:, inner])
-        if not (sound[:, inner].all() and np.array_equal(np.sort(reached), np.arange(len(nodes)))):
-            raise ValueError("The nodes do not make trees over these features.")
-        trees = [Tree(features, np.array([len(known)], np.intp), 1) for _ in sizes]
-        for tree, start, size in zip(trees, starts, sizes, strict=True):
-            own = {"nodes": nodes[start : start + size], "values": votes[start : start + size]}
-            tree.__setstate__({"max_depth": size, "node_count": size, **own})
-        return cls(trees, known)
+    def _walk(self, columns: NDArray[np.float32]) -> NDArray[np.float32]:
+        """The summed votes for (F, N) features, from taking each row down each tree."""
+        count = columns.shape[1]
+        nodes, paths = np.arange(self.trees).repeat(count), np.arange(self.trees * count)
+        while len(paths := paths[self.feature[nodes[paths]] != LEAF]):
+            here = nodes[paths]
+            above = columns[self.feature[here], paths % count] > self.threshold[here]
+            nodes[paths] = self._places[here] + above
+        return self.votes[self._places[nodes]].reshape(self.trees, count, -1).sum(axis=0)
+
+    @cached_property
+    def _sieves(self) -> list[_Sieve]:
+        parts = min(self.trees, len(self.feature) // _SIEVED_NODES + 1)
+        return [_Sieve(self, roots) for roots in np.array_split(np.arange(self.trees), parts)]
+
+    def levels(self, roots: Indices) -> Iterator[tuple[Indices, Indices]]:
+        """For each depth of these trees, its nodes and each one's root."""
+        nodes = roots
+        while len(nodes):
+            yield nodes, roots
+            inner = self.feature[nodes] != LEAF
+            nodes = (self._places[nodes[inner], None] + [0, 1]).ravel()
+            roots = roots[inner].repeat(2)
 
 
-def _steps(tree: Tree) -> Iterator[tuple[int, int, int, float, int, bool]]:
-    """Each node's children, feature, threshold and top class, and whether it has no other."""
-    state = tree.__getstate__()
-    nodes, votes = state["nodes"], state["values"][:, 0]
-    # Rounded down to the features' precision, a threshold still parts them in the same place.
-    limits = nodes["threshold"].astype(np.float32)
-    np.nextafter(limits, -np.inf, out=limits, where=limits > nodes["threshold"])
-    links = (nodes[name] for name in _NODE_FIELDS[:3])
-    fields = *links, limits, votes.argmax(axis=1), votes.max(axis=1) == 1
-    return zip(*(field.tolist() for field in fields), strict=True)
+class _Sieve:
+    """Some of a forest's trees, laid out to put each node's question to all rows at once.
 
+    The rows that reach a node are a set of bits, so small trees go several times faster than by
+    walking.
+    """
 
-def _within(values: NDArray[Any], low: Any, high: Any) -> NDArray[np.bool_]:
-    return (low <= values) & (values < high)
+    def __init__(self, forest: RandomForest, roots: Indices):
+        levels = list(forest.levels(roots))
+        nodes, trees = map(np.concatenate, zip(*levels, strict=True))
+        feature, self.roots = forest.feature[nodes], len(roots)
+        self.inner, leaves = (feature != LEAF).nonzero()[0], (feature == LEAF).nonzero()[0]
+        self.depths = self.inner.searchsorted(np.cumsum([0, *(len(each) for each, _ in levels)]))
+        # Questions are asked feature by feature.
+        order = feature[self.inner].argsort(kind="stable")
+        self.thresholds = forest.threshold[nodes[self.inner[order]], None]
+        self.features = np.cumsum([0, *np.bincount(feature[self.inner])]).tolist()
+        self.question = order.argsort()
+        # A tree's pure leaves of one class are counted together.
+        votes = forest.votes[forest._places[nodes[leaves]]]
+        kinds = np.where(votes.max(axis=1) == 1, votes.argmax(axis=1), -1 - leaves)
+        groups = kinds * forest.trees + trees[leaves]
+        order = groups.argsort()
+        self.leaves, self.groups = leaves[order], np.unique(groups[order], return_index=True)[1]
+        self.group_votes = votes[order[self.groups]].T.copy()
 
-
-def _grow(
-    features: NDArray[np.float32], codes: NDArray[np.intp], seeds: NDArray[np.integer]
-) -> list[Tree]:
-    """One unpruned tree for each seed, on a bootstrap sample, trying √F features at each split."""
-    (count, width), classes = features.shape, np.array([codes.max() + 1], np.intp)
-    targets, random = codes.astype(np.float64)[:, np.newaxis], np.random.RandomState(0)
-    splitter = BestSplitter(Gini(1, classes), math.isqrt(width), 1, 0.0, random, None)
-    builder = DepthFirstTreeBuilder(splitter, 2, 1, 0.0, _INT32_MAX, 0.0)
-    trees = [Tree(width, classes, 1) for _ in seeds]
-    for tree, seed in zip(trees, seeds.tolist(), strict=True):
-        random.seed(seed)
-        drawn = np.bincount(random.randint(0, count, count), minlength=count)
-        random.seed(seed)  # scikit-learn starts the splitter from the tree's seed too
-        builder.build(tree, features, targets, drawn.astype(np.float64))
-    return trees
+    def votes(self, columns: NDArray[np.float32]) -> NDArray[np.float32]:
+        """The summed votes for (F, N) features."""
+        count = columns.shape[1]
+        above = np.zeros((len(self.inner), -(-count // 64)), np.uint64)
+        for column, (start, end) in zip(columns, pairwise(self.features), strict=False):
+            answers = np.packbits(column > self.thresholds[start:end], axis=1)
+            above.view(np.uint8)[start:end, : answers.shape[1]] = answers
+        reaching = np.empty((self.roots + 2 * len(above), above.shape[1]), np.uint64)
+        reaching[: self.roots], children = ~np.uint64(0), reaching[self.roots :]
+        for start, end in pairwise(self.depths):
+            rows, pairs = reaching[self.inner[start:end]], children[2 * start : 2 * end]
+            np.bitwise_and(rows, above[self.question[start:end]], out=pairs[1::2])
+            np.bitwise_xor(rows, pairs[1::2], out=pairs[::2])
+        grouped = np.bitwise_or.reduceat(reaching[self.leaves], self.groups).view(np.uint8)
+        return (self.group_votes @ np.unpackbits(grouped, axis=1, count=count).astype("f4")).T

@@ -1,6 +1,6 @@
 """The SVM and the forests as learners, and their settings."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, ClassVar
 
 from qcnet.core.errors import require
@@ -46,10 +46,15 @@ class SVM(_OnFeatures):
         require(self.folds >= 2, "The SVM needs at least 2 folds.")
 
     def fit(self, data: Rounds) -> Model:
-        from qcnet.classical.model import fit_on_features
-        from qcnet.classical.svm import fit_svm
+        from qcnet.classical.model import ClassicalModel
+        from qcnet.classical.svm_fit import fit_svm
+        from qcnet.core.parallel import worker_count
 
-        return fit_on_features(self, data, fit_svm)
+        rows, targets = data.training_set()
+        examples = data.table[rows], targets, data.patients[rows]
+        workers = worker_count(data.study.settings.workers)
+        machine = fit_svm(*examples, self.costs, self.gammas, self.folds, data.seed, workers)
+        return ClassicalModel(machine, replace(data.card(len(rows)), tiles=data.study.tiles))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,9 +73,18 @@ class Forest(_OnFeatures):
         require(self.trees >= 1, "The forest needs at least one tree.")
 
     def fit(self, data: Rounds) -> Model:
-        from qcnet.classical.model import fit_forest, fit_on_features
+        return self._fit(data)
 
-        return fit_on_features(self, data, fit_forest)
+    def _fit(self, data: Rounds, feature_mpp: tuple[float, ...] = ()) -> Model:
+        from qcnet.classical.forest import RandomForest
+        from qcnet.classical.model import ClassicalModel
+        from qcnet.core.parallel import worker_count
+
+        rows, targets = data.training_set()
+        workers = worker_count(data.study.settings.workers)
+        forest = RandomForest.grow(data.table[rows], targets, self.trees, data.seed, workers)
+        card = replace(data.card(len(rows)), tiles=data.study.tiles, feature_mpp=feature_mpp)
+        return ClassicalModel(forest, card)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,6 +120,4 @@ class TileForest(Forest):
         return TileFeatures(study.patch_px, self.spectral_mpp, self.texture_mpp)
 
     def fit(self, data: Rounds) -> Model:
-        from qcnet.classical.model import fit_forest, fit_on_features
-
-        return fit_on_features(self, data, fit_forest, (self.spectral_mpp, self.texture_mpp))
+        return self._fit(data, (self.spectral_mpp, self.texture_mpp))

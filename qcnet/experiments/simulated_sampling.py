@@ -120,7 +120,7 @@ class Sitting:
         weights = np.zeros((len(features), self._classes))
         if self.samples:
             forest = self.forest()
-            weights[:, forest.classes_] = forest.predict_proba(features)
+            weights[:, forest.classes] = forest.probabilities(features)
         return weights
 
     def forest(self) -> RandomForest:

@@ -1,10 +1,15 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.ensemble import RandomForestClassifier
+from sklearn.tree import DecisionTreeClassifier
 
+from qcnet.classical import forest as module
 from qcnet.classical.forest import RandomForest
+from qcnet.classical.trees import Samples
 
 
 def examples(count, seed=0, width=6):
@@ -13,60 +18,79 @@ def examples(count, seed=0, width=6):
     return (rng.normal(size=(count, width)) + targets[:, None]).astype(np.float32), targets
 
 
-@settings(max_examples=15)
-@given(st.integers(1, 60), st.integers(0, 2**31 - 1), st.sampled_from([5, 4000]), st.booleans())
-def test_it_is_scikit_learns_forest(count, seed, asked, coarse):
-    (features, targets), others = examples(count, seed), examples(asked, 1)[0]
-    if coarse:  # equal samples with different targets, and values that sit on thresholds
-        features, others = np.round(features / 3), np.round(others / 1.5) / 2
-    theirs = RandomForestClassifier(7, random_state=seed).fit(features, targets)
-    ours = RandomForest.grow(features, targets, 7, seed)
-    assert ours.classes_.tolist() == theirs.classes_.tolist()
-    np.testing.assert_allclose(ours.predict_proba(others), theirs.predict_proba(others), atol=1e-12)
+def one_tree(features, targets, weights):
+    """A tree that tries every feature."""
+    classes, codes = np.unique(targets, return_inverse=True)
+    order = np.lexsort((codes, *features.T[::-1]))
+    samples = Samples(features, codes)
+    levels = samples.grow(weights[None, order], features.shape[1], np.random.default_rng(0))
+    return RandomForest(classes, *map(np.concatenate, zip(*levels, strict=True)))
 
 
-def test_neighbouring_floats_are_parted_and_many_trees_do_not_overflow_the_count():
+@settings(max_examples=25)
+@given(st.integers(2, 80), st.integers(0, 2**31 - 1), st.booleans())
+def test_a_tree_splits_as_well_as_scikit_learns_and_fits_the_same(count, seed, coarse):
+    features, targets = examples(count, seed)
+    features = np.round(features / 3) if coarse else features  # equal samples, different targets
+    weights = np.random.default_rng(seed).integers(1, 4, count)
+    ours = one_tree(features, targets, weights)
+    theirs = DecisionTreeClassifier().fit(features, targets, weights)
+    np.testing.assert_allclose(ours.probabilities(features), theirs.predict_proba(features), 1e-6)
+
+    def purity(feature, threshold):
+        above = features[:, feature] > threshold
+        sides = [np.bincount(targets[side], weights[side]) for side in (above, ~above)]
+        return sum(side @ side / side.sum() for side in sides)
+
+    if theirs.tree_.node_count > 1:
+        best = purity(theirs.tree_.feature[0], theirs.tree_.threshold[0])
+        assert purity(ours.feature[0], ours.threshold[0]) == pytest.approx(best)
+
+
+def test_it_votes_as_scikit_learns_forest_does():
+    (features, targets), others = examples(60, width=9), examples(300, 1, width=9)[0]
+    features[:, 3:6] = 0
+    theirs = RandomForestClassifier(300, random_state=0).fit(features, targets)
+    ours = RandomForest.grow(features, targets, 3000, 0)
+    assert ours.classes.tolist() == theirs.classes_.tolist()
+    assert np.abs(ours.probabilities(others) - theirs.predict_proba(others)).mean() < 0.02
+    nodes = np.mean([tree.tree_.node_count for tree in theirs])
+    assert len(ours.feature) / ours.trees == pytest.approx(nodes, rel=0.05)
+
+
+@pytest.mark.parametrize("rows", [0, 1, 65, 4100])
+def test_walking_and_sieving_agree(monkeypatch, rows):
+    features, targets = examples(200)
+    forest = RandomForest.grow(np.round(features / 2), targets, 70, 0)
+    others = np.round(examples(rows, 1)[0]) / 2  # some sit on thresholds
+    sieved = forest.probabilities(others)
+    monkeypatch.setattr(module, "_WALK_FROM_NODES", 0)
+    np.testing.assert_allclose(forest.probabilities(others), sieved, atol=1e-6)
+
+
+def test_neighbouring_floats_are_parted():
     low = np.float32(1000.00006)
     pair = np.array([[low], [np.nextafter(low, np.inf)]], np.float32)
     forest = RandomForest.grow(np.tile(pair, (20, 1)), np.tile([0, 1], 20), 300, 0)
-    assert (forest.predict_proba(np.tile(pair, (2000, 1))) == np.tile(np.eye(2), (2000, 1))).all()
+    assert (forest.probabilities(pair) == np.eye(2)).all()
 
 
-def test_threads_grow_the_same_forest():
+def test_one_sample_or_samples_all_alike_make_stumps():
+    assert RandomForest.grow(*examples(1), 5, 0).probabilities(examples(3)[0]).tolist() == [[1]] * 3
+    alike = np.array([[0.0], [-0.0]], np.float32)
+    chances = RandomForest.grow(alike, np.arange(2), 500, 0).probabilities(alike)
+    np.testing.assert_allclose(chances, 0.5, atol=0.05)
+
+
+def test_neither_threads_nor_the_order_of_samples_change_the_forest():
     features, targets = examples(500)
-    one, three = (RandomForest.grow(features, targets, 5, 0, workers) for workers in (1, 3))
-    assert np.array_equal(one.predict_proba(features + 0.5), three.predict_proba(features + 0.5))
+    features, order = np.round(features), np.random.default_rng(0).permutation(500)
+    one = RandomForest.grow(features, targets, 70, 0)
+    other = RandomForest.grow(features[order], targets[order], 70, 0, workers=3)
+    assert np.array_equal(one.probabilities(features + 0.5), other.probabilities(features + 0.5))
 
 
-def test_its_arrays_give_it_back():
-    forest, others = RandomForest.grow(*examples(50), 5, 0), examples(3000, 1)[0]
-    again = RandomForest.of(forest.arrays(), features=6, classes=4)
-    for rows in (others, others[:9]):
-        assert np.array_equal(again.predict_proba(rows), forest.predict_proba(rows))
-
-
-@pytest.mark.parametrize(
-    ("name", "value"),
-    [
-        ("left_child", 0),
-        ("left_child", 10**6),
-        ("right_child", -1),
-        ("right_child", 1),
-        ("feature", 6),
-        ("feature", -2),
-        ("sizes", 0),
-        ("sizes", 10**6),
-        ("classes", 9),
-        ("votes", np.nan),
-    ],
-)
-def test_damaged_arrays_are_refused(name, value):
-    arrays = RandomForest.grow(*examples(50), 5, 0).arrays()
-    arrays[name][0] = value
-    with pytest.raises(ValueError, match=r"do not"):
-        RandomForest.of(arrays, features=6, classes=4)
-
-
-def test_the_wrong_number_of_features_is_refused():
-    with pytest.raises(ValueError, match="Expected 6"):
-        RandomForest.grow(*examples(9), 2, 0).predict_proba(np.zeros((3, 5)))
+def test_a_node_cannot_be_its_own_descendant():
+    forest = RandomForest.grow(*examples(50), 1, 0)
+    assert forest.is_sound(6)
+    assert not replace(forest, feature=forest.feature[::-1]).is_sound(6)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
-from sklearn.ensemble import RandomForestClassifier
 
+from qcnet.classical.forest import RandomForest
 from qcnet.experiments.simulated_sampling import Images, Sitting
 from qcnet.experiments.users import User
 
@@ -22,10 +22,12 @@ def test_a_run_scores_a_forest_on_its_samples_against_the_remaining_images(name)
     samples, seen = sitting.samples, sitting.order[:2]
     assert len(set(samples)) == len(samples) == run.samples
     assert set(images.image_of[samples]) <= set(seen)
-    forest = RandomForestClassifier(9, random_state=sitting.forest_seed)
-    forest.fit(images.features[samples], images.truth[samples])
+    forest = RandomForest.grow(
+        images.features[samples], images.truth[samples], 9, sitting.forest_seed
+    )
     rest = ~np.isin(images.image_of, seen)
-    assert run.accuracy == forest.score(images.features[rest], images.truth[rest])
+    found = forest.classes[forest.probabilities(images.features[rest]).argmax(axis=1)]
+    assert run.accuracy == np.mean(found == images.truth[rest])
     assert run.test_tiles == 80
 
 

@@ -6,8 +6,6 @@ import tifffile
 
 import qcnet as package
 from qcnet.classical.forest import RandomForest
-from qcnet.classical.skops_import import import_skops
-from qcnet.core.errors import QcnetError
 from qcnet.core.records import PatchId
 from qcnet.learn.learners import TileForest
 from qcnet.study.settings import StudySettings
@@ -37,7 +35,7 @@ def test_arrays_and_slides_give_a_tile_the_same_features(trained, cohort):
     model, row = package.load(trained), study.row(PatchId("s0", 128, 64))
     features = study.table(model.encoder)[np.arange(40)]
     # Fitted to noise, it is swayed by the slightest change.
-    model.estimator = RandomForest.grow(features, np.arange(40) % 3, 200, 0)
+    model.classifier = RandomForest.grow(features, np.arange(40) % 3, 200, 0)
     tile = tifffile.imread(cohort / "s0.tif")[None, 64:128, 128:192]
     assert np.array_equal(model.predict(tile), model.probabilities(features[[row]]))
 
@@ -63,13 +61,12 @@ def test_features_are_cached_for_each_magnification(cohort, tmp_path):
     assert len(cached(TileForest(texture_mpp=4))) == 2 * len(first) > 0
 
 
-def test_a_checkpoint_that_points_outside_itself_is_refused(trained, tmp_path):
-    skops = import_skops()
-    stored = skops.load(trained / "checkpoints" / "round_000.skops")
-    stored["forest"]["feature"][0] = 31
-    skops.dump(stored, tmp_path / "bad.skops")
-    with pytest.raises(QcnetError, match=r"bad\.skops is damaged"):
-        package.load(tmp_path / "bad.skops")
+def test_refitting_on_the_same_samples_gives_the_same_model(cohort, tmp_path):
+    study = Study.open(cohort / "s0.tif", tmp_path, StudySettings(classes=list(CLASSES)))
+    study.record({study.patch(row): CLASSES[row % 3] for row in range(20)}, "person")
+    data = package.ActiveLearningDataModule(study, TileForest(trees=9))
+    first, second = (data.fit_round().probabilities(data.table[np.arange(40)]) for _ in range(2))
+    assert np.array_equal(first, second)
 
 
 @pytest.mark.parametrize(
