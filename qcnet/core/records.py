@@ -70,6 +70,7 @@ class SlideEntry:
         mpp: The manifest's resolution, which overrides the file's.
         default_mpp: The resolution to use if neither the manifest nor the file has one.
         threshold: Where a candidate that is a probability map is cut, if not at its default.
+        name: Its id, if that is not its file's name.
         groups: The manifest's other columns, such as site, by name.
         earlier: It was not given this time, and is here for the answers that the study holds.
     """
@@ -84,12 +85,13 @@ class SlideEntry:
     label: str | None = None
     truth: Path | None = None
     threshold: float | None = None
+    name: str | None = None
     groups: Mapping[str, str] = field(default_factory=dict)
     earlier: bool = False
 
     @property
     def id(self) -> str:
-        return self.path.stem
+        return self.name or self.path.stem
 
     def lacks(self, candidates: Iterable[str]) -> str | None:
         """Why the slide cannot be used, if it has no file for one of these candidates."""
