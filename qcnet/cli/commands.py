@@ -9,6 +9,8 @@ class Command(NamedTuple):
     Attributes:
         settings: The import path of the dataclass that is its config's schema.
         needs_inputs: False if it has uses that open no slide.
+        unused: Settings of the schema that would have no effect. They are refused as options,
+            and passed over in a config, which may serve other commands too.
     """
 
     summary: str
@@ -17,6 +19,7 @@ class Command(NamedTuple):
     takes_inputs: bool = True
     needs_inputs: bool = True
     takes_out: bool = True
+    unused: tuple[str, ...] = ()
 
 
 COMMANDS = {
@@ -30,10 +33,12 @@ COMMANDS = {
         "Check that each slide and candidate can be read, and that they line up.",
         "qcnet.prediction.settings:CheckSettings",
         takes_out=False,
+        unused=("metric", "device", "seed"),
     ),
     "predict": Command(
         "Choose a candidate for each patch, and write heatmaps, merged nuclei and a report.",
         "qcnet.prediction.settings:PredictSettings",
+        unused=("learner",),
     ),
     "train": Command(
         "Fit one round to the present labels, warm-started from the last.",
@@ -64,5 +69,6 @@ COMMANDS = {
         "qcnet.runs.labels_settings:LabelsSettings",
         needs_inputs=False,
         takes_out=False,
+        unused=("device", "seed"),
     ),
 }

@@ -12,8 +12,21 @@ MAX_CONFIG_VALUES = 100_000
 
 MAX_CONFIG_DEPTH = 32
 
+# A command saves every setting, so a file with all these and no `metric` is from qcnet 0.1.0.
+_FIRST_SETTINGS = {
+    "patch_px", "mpp", "gains", "classes", "region_field", "check_alignment", "workers",
+    "scheduler", "seed",
+}  # fmt: skip
 
-def vet_config(path: Path) -> None:
+
+def vet_config(path: Path) -> dict[str, str]:
+    """Check a config. Returns the settings that it took for granted, if an older qcnet saved it."""
+    keys = {str(key.value) for key, _ in _vetted(path).value}
+    dated = keys >= _FIRST_SETTINGS and "metric" not in keys
+    return {"metric": "dice", "own": "false"} if dated else {}
+
+
+def _vetted(path: Path) -> yaml.MappingNode:
     """Refuse a file that is not YAML, is too large, or sets a key twice."""
     require(
         path.stat().st_size <= MAX_CONFIG_BYTES,
@@ -24,8 +37,9 @@ def vet_config(path: Path) -> None:
     except (yaml.YAMLError, UnicodeDecodeError, RecursionError) as error:
         cause = " ".join(str(error).split())
         raise QcnetError(f"{path} is not YAML in UTF-8: {cause}. Correct it.") from error
-    require(isinstance(root, yaml.MappingNode), f"{path} holds no settings. Write 'name: value'.")
-    nodes = [(root, 0)]
+    if not isinstance(root, yaml.MappingNode):
+        raise QcnetError(f"{path} holds no settings. Write 'name: value'.")
+    nodes: list[tuple[yaml.Node, int]] = [(root, 0)]
     for node, depth in nodes:  # which grows as it is walked
         require(
             len(nodes) <= MAX_CONFIG_VALUES and depth <= MAX_CONFIG_DEPTH,
@@ -37,6 +51,7 @@ def vet_config(path: Path) -> None:
         elif isinstance(node, yaml.MappingNode):
             _refuse_repeats(path, node)
             nodes += [(each, depth + 1) for pair in node.value for each in pair]
+    return root
 
 
 def _refuse_repeats(path: Path, mapping: yaml.MappingNode) -> None:

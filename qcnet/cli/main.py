@@ -1,28 +1,24 @@
-"""The `qcnet` command.
+"""The `qcnet` command. It imports almost nothing until it is ready for Ctrl+C.
 
 Its exit status is 0 when all is done, 1 when some slide failed and the others are finished, 2
 after a bad call, config or input, and 3 after an error that qcnet did not foresee.
 """
 
-import argparse
 import gc
 import os
-import pkgutil
 import signal
 import sys
-import traceback
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from importlib.metadata import version
-from pathlib import Path
+from collections.abc import Sequence
+from types import FrameType
 
-from qcnet.cli.commands import COMMANDS
-from qcnet.core.errors import NoSlidesError, QcnetError, SlideError
-from qcnet.core.files import write_text
+_INTERRUPTED = "qcnet: Interrupted. The same command carries on from here.\n"
+_SHOW_CURSOR = "\x1b[?25h"
 
 
 def program() -> int:
     """`main` as a process of its own, whose runtime is then ours to tune."""
+    if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:  # as a shell leaves a background job
+        signal.signal(signal.SIGINT, _interrupt)
     # By default torch's threads spin for so long between tasks that beside any other work on the
     # machine a network runs twelve times slower, not two.
     os.environ.setdefault("GOMP_SPINCOUNT", "10000")
@@ -31,91 +27,30 @@ def program() -> int:
     try:
         return main()
     finally:
+        if signal.getsignal(signal.SIGINT) == _interrupt:  # nothing is left to catch an exception
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
         gc.freeze()
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
-    arguments = sys.argv[1:] if arguments is None else arguments
-    name = _parser().parse_args(arguments[:1]).command
     try:
-        return _run(name, arguments[1:])
-    except NoSlidesError:
-        return 1
-    except QcnetError as error:
-        return _fail(str(error), 1 if isinstance(error, SlideError) else 2)
-    except OSError as error:
-        cause = f"{error.filename}: {error.strerror}" if error.filename else str(error)
-        return _fail(f"{cause}. Check the path, its permissions and the disk's free space.", 2)
+        from qcnet.cli.run import run
+
+        return run(sys.argv[1:] if arguments is None else arguments)
     except KeyboardInterrupt:
-        return _fail("Interrupted. The same command carries on from here.", 128 + signal.SIGINT)
-    except Exception:  # Python's own status, 1, would say that the other slides are finished
-        traceback.print_exc()
-        return _fail(
-            "Stopped by the unforeseen error above. If the study's disk or a copy of it failed, "
-            "delete its cache folder, which holds no labels, and run the command again.",
-            3,
-        )
+        sys.stderr.write(_INTERRUPTED)
+        return 128 + signal.SIGINT
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="qcnet",
-        description="Quality control of nucleus segmentation in H&E whole-slide images.",
-        epilog="'qcnet COMMAND --help' lists a command's settings.",
-    )
-    parser.add_argument("--version", action="version", version=f"qcnet {version('qcnet')}")
-    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    for name, command in COMMANDS.items():
-        commands.add_parser(name, help=command.summary)
-    return parser
+def _interrupt(number: int, frame: FrameType | None) -> None:
+    """Ctrl+C. A library that is being imported would swallow the exception, rename it or abort.
 
-
-def _run(name: str, arguments: Sequence[str]) -> int:
-    from qcnet.cli.options import parse  # not at the top, where it would slow `qcnet --help`
-
-    command, call = COMMANDS[name], parse(name, arguments)
-    positional: list[object] = [call.inputs] if command.takes_inputs else []
-    work = pkgutil.resolve_name(command.work or f"qcnet.runs.{name}:{name}")
-    if not call.out:
-        return work(*positional, call.settings)
-    with _recorded(call.out / f"{name}.config.yaml", call.config):
-        return work(*positional, call.out, call.settings)
-
-
-@contextmanager
-def _recorded(path: Path, config: str) -> Iterator[None]:
-    """Keep a call's settings beside its results, unless it is refused and the old ones stand.
-
-    Until it finishes, an earlier call's results may still be there, so its record stays too.
+    So then the process just ends, which is safe, since files are written whole or not at all.
     """
-    unfinished = path.with_suffix(".unfinished.yaml")
-    held = unfinished if _text(path) not in (None, config) else path
-    before = _text(held)
-    write_text(held, config)
-
-    def finish() -> None:
-        write_text(path, config)
-        unfinished.unlink(missing_ok=True)
-
-    try:
-        yield
-    except SlideError:
-        finish()
-        raise
-    except QcnetError:
-        if before is None:
-            held.unlink(missing_ok=True)
-        else:
-            write_text(held, before)
-        raise
-    finish()
-
-
-def _text(path: Path) -> str | None:
-    return path.read_text(encoding="utf-8", errors="replace") if path.is_file() else None
-
-
-def _fail(message: str, status: int) -> int:
-    print("qcnet:", " ".join(message.splitlines()), file=sys.stderr)
-    return status
+    while frame and not frame.f_code.co_filename.startswith("<frozen importlib"):
+        frame = frame.f_back
+    if not frame:
+        raise KeyboardInterrupt
+    os.write(2, (_SHOW_CURSOR * os.isatty(2) + _INTERRUPTED).encode())
+    os._exit(128 + number)

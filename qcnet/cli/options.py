@@ -60,15 +60,24 @@ def parse(name: str, arguments: Sequence[str]) -> Call:
         action="config",
         help=f"A YAML file of settings, or the name of a shipped one: {', '.join(_shipped())}.",
     )
-    parser.add_class_arguments(schema, as_group=False, instantiate=False)
+    parser.add_class_arguments(schema, as_group=False, instantiate=False, skip={*command.unused})
+    for unused in command.unused:
+        parser.add_argument(f"--{unused}", default=argparse.SUPPRESS, help=argparse.SUPPRESS)
+        require(
+            not any(re.match(rf"--{unused}\b", each) for each in arguments),
+            f"--{unused} would have no effect on 'qcnet {name}'. Leave it out.",
+        )
+    used = [field.name for field in fields(schema) if field.name not in command.unused]
     try:
-        parsed = parser.parse_args(_spelt_out(arguments))
+        parsed = parser.parse_args(_spelt_out(arguments, used))
+        for unused in command.unused:
+            parsed.pop(unused)
         _refuse_blanks(schema, parsed)
         built = parser.instantiate(parsed)
     except (argparse.ArgumentError, ValueError) as error:
         hint = " Class names keep their capitals." if "dot import path" in str(error) else ""
         raise QcnetError(f"{_gist(error)}{hint} See 'qcnet {name} --help'.") from error
-    settings = schema(**{field.name: built[field.name] for field in fields(schema)})
+    settings = schema(**{each: built[each] for each in used})
     inputs, out = parsed.get("inputs") or [], parsed.get("out") if command.takes_out else None
     require(
         inputs or not command.needs_inputs, "Name a manifest, slide files or a folder of slides."
@@ -101,26 +110,31 @@ def _shipped() -> dict[str, Path]:
     return {path.stem: path for path in sorted(shipped("configs").glob("*.yaml"))}
 
 
-def _config_path(name: str) -> str:
+def _config_path(name: str) -> Path:
     """A file that exists, else the shipped config called NAME, NAME.yaml or configs/NAME.yaml."""
     if Path(name).is_file():
-        vet_config(Path(name))
-        return name
+        return Path(name)
     stem = name.removeprefix("configs/").removesuffix(".yaml")
     require(
         stem in _shipped(),
         f"The config {name} does not exist. Name a file, or one of: {', '.join(_shipped())}.",
     )
-    return str(_shipped()[stem])
+    return _shipped()[stem]
 
 
-def _spelt_out(arguments: Sequence[str]) -> list[str]:
+def _spelt_out(arguments: Sequence[str], settings: Sequence[str]) -> list[str]:
     """The arguments as jsonargparse wants them: configs as paths and lists in brackets."""
-    rest, result = list(arguments), []
+    rest, result, candidates = list(arguments), list[str](), []
     while rest:
         option, equals, value = (argument := rest.pop(0)).partition("=")
         if option == "--config" and (equals or rest):
-            result += [option, _config_path(value if equals else rest.pop(0))]
+            path = _config_path(value if equals else rest.pop(0))
+            implied = vet_config(path)  # first, so that whatever else is said overrides it
+            result[:0] = (f"--{key}={implied[key]}" for key in implied if key in settings)
+            result += [option, str(path)]
+        elif option == "--candidate" and (value or rest) and (value or rest[0])[:1] != "[":
+            candidates.append(value or rest.pop(0))
+            result += [option, json.dumps(candidates, ensure_ascii=False)]
         elif (item := _LIST_ITEMS.get(option)) and not equals and rest and rest[0][:1] != "[":
             items = []
             while rest and re.fullmatch(item, rest[0]):

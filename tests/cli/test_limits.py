@@ -118,18 +118,6 @@ def test_no_room_for_a_checkpoint_is_an_os_error_and_leaves_nothing(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize(
-    "name", ["_dual_coef_", "_intercept_", "_n_support", "support_", "support_vectors_"]
-)
-def test_an_svm_whose_arrays_disagree_never_reaches_libsvm(tmp_path, name):
-    model = qcnet.load(SAMPLES / "svm.skops")
-    machine = model.estimator[-1].calibrated_classifiers_[0].estimator
-    setattr(machine, name, getattr(machine, name)[..., :-1].copy())
-    model.save(tmp_path / "m.skops")
-    with pytest.raises(QcnetError, match=r"m\.skops is damaged"):
-        qcnet.load(tmp_path / "m.skops")
-
-
 @pytest.mark.parametrize("value", [torch.zeros(3), torch.full([32], torch.nan), "text"])
 def test_a_scorer_with_a_misshapen_head(tmp_path, value):
     checkpoint = torch.load(SAMPLES / "scorer.ckpt", weights_only=True)

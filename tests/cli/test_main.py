@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import yaml
@@ -10,6 +11,7 @@ from qcnet.cli.main import main
 from qcnet.cli.options import parse
 from qcnet.core.files import shipped
 
+SAVED = Path(__file__).parent / "saved"
 OWN_COMMAND = {
     "compare": "simulate",
     "paper": "simulate",
@@ -112,3 +114,68 @@ def test_a_failed_slide_gives_status_1_after_the_rest_are_trained_on(make_cohort
 )
 def test_class_names_stay_text(classes):
     assert parse("train", ["in.csv", *classes, "--out", "out"]).settings.classes == ["no", "a, é"]
+
+
+@pytest.mark.parametrize("path", sorted(SAVED.iterdir()), ids=lambda path: path.name)
+def test_a_config_saved_by_the_first_release_repeats_its_run(path, tmp_path):
+    command = path.name.partition(".")[0]
+    call = parse(command, ["--config", str(path)])
+    assert getattr(call.settings, "choose_per", "patch") == "patch"
+    if command in ("predict", "train", "label", "simulate"):
+        assert (call.settings.metric, call.settings.own) == ("dice", False)
+        assert parse(command, ["--metric", "pq", "--config", str(path)]).settings.metric == "pq"
+    (tmp_path / "again.yaml").write_text(call.config, encoding="utf-8")
+    assert parse(command, ["--config", str(tmp_path / "again.yaml")]) == call
+
+
+def test_other_configs_leave_the_metric_open(tmp_path):
+    call = ["in.csv", "--out", "out"]
+    for text in ("choose_per: patch", parse("predict", call).config):
+        (tmp_path / "c.yaml").write_text(text, encoding="utf-8")
+        assert parse("predict", [*call, f"--config={tmp_path}/c.yaml"]).settings.metric is None
+
+
+def test_candidates_add_up_and_replace_a_configs(tmp_path):
+    (tmp_path / "c.yaml").write_text("candidate: [old=x]")
+    call = ["--config", f"{tmp_path}/c.yaml", "--candidate", "a=m, é", "in", "--candidate=b=1"]
+    assert parse("check", call).settings.candidate == ["a=m, é", "b=1"]
+
+
+@pytest.mark.parametrize(
+    ("command", "setting"), [(name, each) for name in COMMANDS for each in COMMANDS[name].unused]
+)
+def test_a_setting_without_effect_is_refused_and_not_offered(command, setting, capsys):
+    assert main([command, "in.csv", "--out", "out", f"--{setting}", "1"]) == 2
+    assert f"--{setting} would have no effect" in capsys.readouterr().err
+    with pytest.raises(SystemExit):
+        main([command, "--help"])
+    assert f"--{setting} " not in capsys.readouterr().out
+
+
+def test_one_config_serves_training_and_prediction():
+    call = parse("predict", ["in.csv", "--out", "out", "--config", "tissue"])
+    assert call.settings.classes and "learner" not in yaml.safe_load(call.config)
+
+
+@pytest.mark.parametrize("module", ["argparse", "yaml", "numpy._core"])
+def test_ctrl_c_during_an_import_gives_one_line(module):
+    script = f"""
+import signal, sys
+from qcnet.cli.main import program
+
+class Keyboard:
+    def find_spec(self, name, *rest):
+        if name == {module!r}:
+            try:
+                signal.raise_signal(signal.SIGINT)
+            except KeyboardInterrupt as error:  # as extension modules do
+                raise ImportError(name) from error
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.meta_path.insert(0, Keyboard())
+sys.argv[1:] = ["check", "absent.svs"]
+sys.exit(program())
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 130
+    assert done.stderr == "qcnet: Interrupted. The same command carries on from here.\n"

@@ -1,0 +1,3 @@
+out: study
+seed: 0
+workers: null

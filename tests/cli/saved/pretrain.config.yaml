@@ -1,0 +1,35 @@
+out: study
+patch_px: 256
+mpp: null
+gains: null
+classes: null
+region_field: null
+check_alignment: true
+workers: null
+scheduler: null
+seed: 0
+checkpoint: null
+width: 0.125
+learning_rate: 0.01
+weight_decay: 0.05
+batch_size: 8
+steps_per_epoch: 250
+crop_px: 96
+max_tiles: 1000
+generated_share: 0.2
+generated_tiles: 400
+held_out: false
+trainer:
+  max_epochs: 52
+  max_steps: -1
+  accelerator: auto
+  devices: 1
+  precision: null
+  compile: null
+  check_val_every_n_epoch: 4
+  limit_train_batches: null
+  accumulate_grad_batches: 1
+  gradient_clip_val: null
+  deterministic: false
+inputs:
+- cohort.csv
