@@ -1,4 +1,5 @@
 import pytest
+from PIL import Image
 
 from qcnet import QcnetError
 from qcnet.formats.table import write_table
@@ -19,7 +20,6 @@ AS_SAVED = {
     "title rows": "sep=,\nSlide list, March,,\n\n" + CLEAN,
     "Windows paths": CLEAN.replace("/", "\\"),
     "trailing separators": CLEAN.replace("\n", ",,\n"),
-    "own columns": CLEAN.replace("Low\n", "Low,notes\n").replace("7.png\n", '7.png,"a,\nb"\n'),
 }
 
 
@@ -48,6 +48,7 @@ def test_a_manifest_as_people_save_it_reads_like_the_clean_one(tmp_path, form):
         ("slide,mpp\n\na.png,40x\n", "line 3: mpp is '40x'"),
         ("slide,mpp\na.png,nan\n", "mpp is 'nan'"),
         ("slide,patient\n,p1\n", "slide cell is empty"),
+        ("slide,label\na.png,None\n", "line 2: the label is 'None'.*Empty the cell"),
         ("slide,split\na.png,fold1\n", "Use train or test"),
         ("slide,Patient ID\na.png,p1\n", "Rename it to 'patient'"),
         ("slide,candidate_low\na.png,b.png\n", "candidate:NAME"),
@@ -59,6 +60,28 @@ def test_a_manifest_as_people_save_it_reads_like_the_clean_one(tmp_path, form):
 def test_an_ambiguous_manifest_is_refused_with_its_cause(tmp_path, text, cause):
     with pytest.raises(QcnetError, match=cause):
         read(tmp_path, text)
+
+
+def test_other_columns_are_kept_and_those_of_masks_are_named(tmp_path, capsys):
+    text = 'slide,Site,label,StarDist,notes\na.svs,Oslo,none,m/a.geojson,"a,\nb"\nb.svs,,,,'
+    first, second = read(tmp_path, text + "x" * 300)
+    assert first.groups == {"Site": "Oslo", "notes": "a,\nb"} and first.label == "none"
+    assert second.groups == {"notes": "x" * 300}
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "rename it to 'candidate:StarDist'" in line
+
+
+def test_an_unused_mpp_is_named_or_refused(tmp_path, capsys):
+    image = Image.new("RGB", (8, 8))
+    image.save(tmp_path / "scanned.tif", dpi=(9600, 9600))
+    with pytest.raises(QcnetError, match=r"applies to no slide.*scanned \(2\.646 .*mpp column"):
+        read_inputs([tmp_path], mpp=0.25)
+    assert read_inputs([tmp_path], mpp=2.6)
+    image.save(tmp_path / "bare.png")
+    capsys.readouterr()
+    assert [entry.default_mpp for entry in read_inputs([tmp_path], mpp=0.25)] == [0.25, 0.25]
+    said = capsys.readouterr().err
+    assert "scanned (2.646 µm/px)" in said and "mpp column" in said and "bare" not in said
 
 
 def test_another_encoding_is_named(tmp_path):
