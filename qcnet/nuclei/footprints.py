@@ -94,6 +94,11 @@ class Footprints:
             np.concatenate([part.lengths for part in parts]),
         )
 
+    def __getitem__(self, which: NDArray[np.bool_]) -> Self:
+        runs, numbers = which[self.owners], np.cumsum(which) - 1
+        columns = numbers[self.owners[runs]], self.starts[runs], self.lengths[runs]
+        return type(self)(int(which.sum()), self.size, *columns)
+
     @cached_property
     def areas(self) -> NDArray[np.float64]:
         """Each nucleus's count of pixels."""
@@ -117,9 +122,9 @@ class Footprints:
         pixels = np.bincount(pair, np.minimum(stops[earlier], stops[later]) - starts[later])
         return Shared(*np.divmod(pairs, max(self.count, 1)), pixels.astype(np.int64))
 
-    def means(self, maps: NDArray[np.uint8]) -> NDArray[np.float64]:
-        """Each nucleus's (count, C) mean of (H, W, C) maps that show the picture at any scale."""
-        (height, width), (row, column) = maps.shape[:2], np.divmod(self.starts, self.size[0])
+    def means(self, maps: Sequence[NDArray[np.uint8]]) -> NDArray[np.float64]:
+        """Each nucleus's (count, C) mean of C (H, W) maps that show the picture at any scale."""
+        (height, width), (row, column) = maps[0].shape, np.divmod(self.starts, self.size[0])
         row = (2 * row + 1) * height // (2 * self.size[1])
         start = np.minimum(np.rint(column * (width / self.size[0])).astype(np.intp), width - 1)
         stop = np.rint((column + self.lengths) * (width / self.size[0])).astype(np.intp)
@@ -130,7 +135,7 @@ class Footprints:
             self.lengths / (stop - start),
         )
         means = []
-        for channel in cv2.split(maps):
+        for channel in maps:
             sums = cv2.integral(channel).ravel()  # any overflow cancels in the differences
             runs = (
                 sums[below + stop] - sums[below + start] - sums[above + stop] + sums[above + start]

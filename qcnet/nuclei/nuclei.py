@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+import pyarrow as pa
 import shapely
 from numpy.dtypes import StringDType
 from numpy.typing import ArrayLike, NDArray
@@ -59,6 +60,27 @@ class Nuclei:
                 for name in {name: None for part in parts for name in part.measurements}
             },
         )
+
+    @classmethod
+    def from_bytes(cls, packed: bytes) -> Self:
+        """Undo `to_bytes`."""
+        table = pa.ipc.open_stream(packed).read_all()
+        wkb, ids, types, *numbers = (column.to_numpy() for column in table.columns)
+        measurements = dict(zip(table.column_names[3:], numbers, strict=True))
+        return cls.of(shapely.from_wkb(wkb), ids, types, measurements)
+
+    def to_bytes(self) -> bytes:
+        """Every column, compressed, for a cache."""
+        texts = (pa.array(each.tolist(), pa.string()) for each in (self.ids, self.types))
+        wkb = pa.array(shapely.to_wkb(self.outlines), pa.binary())
+        names = ["outline", "id", "type", *self.measurements]
+        table = pa.table([wkb, *texts, *self.measurements.values()], names)
+        options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
+        with pa.ipc.new_stream(
+            sink := pa.BufferOutputStream(), table.schema, options=options
+        ) as stream:
+            stream.write_table(table)
+        return sink.getvalue().to_pybytes()
 
     def __len__(self) -> int:
         return len(self.outlines)

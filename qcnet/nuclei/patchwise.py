@@ -16,7 +16,7 @@ import shapely
 from numpy.typing import NDArray
 
 from qcnet.core.geometry import Box, Grid
-from qcnet.nuclei.candidate import Candidate
+from qcnet.nuclei.candidate import Candidate, readable_nuclei
 from qcnet.nuclei.nuclei import Nuclei
 from qcnet.nuclei.versions import Contenders, settle, versions
 
@@ -123,7 +123,7 @@ class _Neighbourhood:
             yield self._spare(self._read(index, Box(x, y, right - x + 1, bottom - y + 1)))
 
     def _read(self, index: int, box: Box) -> Contenders:
-        found = self._candidates[index].nuclei(box.intersection(self._slide) or box)
+        found, _ = readable_nuclei(self._candidates[index], box.intersection(self._slide) or box)
         return Contenders.of(found, index, self._slide)
 
     def _spare(self, nuclei: Contenders) -> Contenders:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -95,6 +95,20 @@ class Verdicts:
     iou: Floats
     overlaps: Overlaps
     expected: Expected
+
+    @classmethod
+    def none(cls, candidates: int) -> Self:
+        """Of a slide without tissue."""
+        numbers, rows, centres = np.empty(0, np.float32), np.empty(0, np.int32), np.empty((0, 2))
+        return cls(
+            np.empty(0, np.uint8),
+            centres,
+            numbers,
+            numbers.reshape(0, len(Verdict)),
+            numbers,
+            Overlaps(rows, rows, numbers, numbers),
+            Expected(centres, numbers, np.empty((0, candidates), bool)),
+        )
 
     def __len__(self) -> int:
         return len(self.candidate)

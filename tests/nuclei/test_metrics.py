@@ -65,7 +65,7 @@ def test_overlapping_outlines_with_holes_share_the_pixels_whose_centres_they_sha
     np.testing.assert_array_equal(drawn.mask().ravel(), inside.any(0))
     maps = rng.integers(256, size=(30, 40, 2), dtype=np.uint8)
     means = inside @ maps.reshape(-1, 2) / np.maximum(inside.sum(1), 1)[:, None]
-    np.testing.assert_allclose(drawn.means(maps), means)
+    np.testing.assert_allclose(drawn.means([maps[..., 0], maps[..., 1]]), means)
 
 
 def test_the_tallies_of_parts_add_up_to_the_whole():
