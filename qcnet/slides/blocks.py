@@ -10,9 +10,9 @@ from qcnet.core.errors import UnreadableRegionError
 from qcnet.core.geometry import BLOCK_PATCHES, Box, Size
 from qcnet.core.records import Status
 from qcnet.imaging.resize import resize
-from qcnet.slides.reader import Slide
+from qcnet.slides.reader import BLOCK_PIXELS, Slide
 
-_MOST_PIXELS = 4096**2
+_MOST_WASTE = 2  # pixels read for each that is wanted
 
 
 def read_windows(
@@ -38,23 +38,23 @@ def read_windows(
 
 
 def _read_together(slide: Slide, windows: list[Box], size: Size) -> list[NDArray[np.uint8]] | None:
-    """Cut the windows out of one read, unless that would be too large or meets damage.
+    """Cut the windows out of one read, unless that is too large or wasteful, or meets damage.
 
     They are cut before they are resized, so that a window's texture does not depend on where in
     the block it lies.
     """
     width, height = windows[0].size
-    scale = slide.downsamples[slide.level(windows[0], size)]
+    level = slide.level(windows[0], size)
+    scale = slide.downsamples[level]
     extent = max(1, round(width / scale)), max(1, round(height / scale))
     corners = np.rint(np.array(windows)[:, :2] / scale).astype(int)
     origin = corners.min(axis=0)
+    left, top = origin.tolist()
     across, down = (corners.max(axis=0) - origin + extent).tolist()
-    if across * down > _MOST_PIXELS:
+    if across * down > min(BLOCK_PIXELS, _MOST_WASTE * len(windows) * extent[0] * extent[1]):
         return None
     try:
-        block = slide.read(
-            Box(*(round(each * scale) for each in (*origin, across, down))), (across, down)
-        )
+        block = slide.read_level(level, Box(left, top, across, down))
     except UnreadableRegionError:
         return None
     return [

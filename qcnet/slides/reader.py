@@ -1,28 +1,34 @@
-"""The one slide reader: OpenSlide's formats and plain images, in level-0 coordinates."""
+"""The one slide reader: every format, at any scale, in level-0 coordinates."""
 
 import os
-from functools import cache, cached_property
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 import openslide
 from numpy.typing import NDArray
 from PIL import Image
 
-from qcnet.core.errors import SlideError, UnreadableRegionError
+from qcnet.core.errors import SlideError
 from qcnet.core.geometry import MAX_SIDE_PX, Box, Size
 from qcnet.imaging.resize import resize
+from qcnet.slides.files import slide_files
 from qcnet.slides.jpeg_tiles import JpegTiles
+from qcnet.slides.openslide_pixels import OpenSlidePixels
+from qcnet.slides.pixels import Pixels
+from qcnet.slides.plain_pixels import PlainPixels
+from qcnet.slides.tiff_pixels import TiffPixels
 
 PLAUSIBLE_MPP = (0.05, 5.0)
 """A file's resolution outside this range is a print setting, such as 72 dpi, not a scan's."""
 
+BLOCK_PIXELS = 4096**2
+"""The most that is read from a level at once."""
 
 _LEVEL_TOLERANCE = 1.02  # a pyramid's "4×" level is often 4.008×
-_BLOCK_PIXELS = 4096**2
-_MICRONS_PER_INCH = 25_400
 
 
 class Slide:
@@ -38,6 +44,7 @@ class Slide:
     Attributes:
         mpp: Microns per pixel across and down.
         bounds: The scanned area. QuPath counts coordinates from its corner.
+        tile_sizes: For each level, the size in its own pixels of the pieces it is decoded in.
         objective_power: The scan's nominal magnification, if recorded.
         reread: Large areas will be read twice, so more of their decoded tiles are kept.
     """
@@ -45,28 +52,17 @@ class Slide:
     reread = False
 
     def __init__(self, path: Path, mpp: float | None = None, default_mpp: float | None = None):
-        if not path.is_file():
-            raise SlideError(f"{path} does not exist. Check the path of this slide.")
+        slide_files(path)  # which refuses a slide that lacks one
         self.path = path
-        self._opened: tuple[int, openslide.OpenSlide | _PlainImage] | None = None
-        handle = self._handle()
-        found = handle.properties
-        self.width, self.height = handle.dimensions
+        self._opened: tuple[int, Pixels] | None = None
+        pixels = self._pixels()
+        self.width, self.height = pixels.size
         if max(self.size) > MAX_SIDE_PX:
             raise SlideError(f"{path} is over {MAX_SIDE_PX:,} pixels a side. Cut it into parts.")
-        self.downsamples: tuple[float, ...] = tuple(handle.level_downsamples)
-        self.bounds = Box(
-            int(found.get(openslide.PROPERTY_NAME_BOUNDS_X, 0)),
-            int(found.get(openslide.PROPERTY_NAME_BOUNDS_Y, 0)),
-            int(found.get(openslide.PROPERTY_NAME_BOUNDS_WIDTH, self.width)),
-            int(found.get(openslide.PROPERTY_NAME_BOUNDS_HEIGHT, self.height)),
-        )
-        self.objective_power = float(found.get(openslide.PROPERTY_NAME_OBJECTIVE_POWER, 0)) or None
-        recorded = (
-            float(found.get(openslide.PROPERTY_NAME_MPP_X, 0)),
-            float(found.get(openslide.PROPERTY_NAME_MPP_Y, 0)),
-        )
-        self.mpp = self._resolution(mpp, recorded, default_mpp)
+        self.downsamples, self.tile_sizes = pixels.downsamples, pixels.tile_sizes
+        self.bounds = pixels.bounds or self.box
+        self.objective_power = pixels.objective_power
+        self.mpp = self._resolution(mpp, pixels.mpp, default_mpp)
 
     @property
     def size(self) -> Size:
@@ -82,27 +78,49 @@ class Slide:
         Raises:
             UnreadableRegionError: The box touches a damaged tile.
         """
-        size = size or box.size
-        level = self.level(box, size)
-        scale = self.downsamples[level]
-        if box.width * box.height / scale**2 > _BLOCK_PIXELS and max(size) > 1:
-            return self._read_in_halves(box, size)
-        if level == 0 and self._tiles and (rgb := self._tiles.read(box, self.reread)) is not None:
-            return resize(rgb, size)
-        # OpenSlide blurs a read that starts between two of the level's pixels.
-        origin = round(round(box.x / scale) * scale), round(round(box.y / scale) * scale)
-        extent = max(1, round(box.width / scale)), max(1, round(box.height / scale))
-        return resize(_on_white(self._read_region(origin, level, extent, box)), size)
+        return self.resampled(self.read_level, box, size or box.size)
+
+    def read_fitted(self, box: Box, longest_px: int) -> NDArray[np.uint8]:
+        """A box, shrunk if it is larger than `longest_px` either way."""
+        scale = max(1.0, max(box.size) / longest_px)
+        return self.read(box, (max(1, round(box.width / scale)), max(1, round(box.height / scale))))
 
     def level(self, box: Box, size: Size) -> int:
         """The coarsest level that shows a box at no less than `size`."""
         wanted = min(box.width / size[0], box.height / size[1]) * _LEVEL_TOLERANCE
         return max((i for i, each in enumerate(self.downsamples) if each <= wanted), default=0)
 
-    def read_fitted(self, box: Box, longest_px: int) -> NDArray[np.uint8]:
-        """A box, shrunk if it is larger than `longest_px` either way."""
-        scale = max(1.0, max(box.size) / longest_px)
-        return self.read(box, (max(1, round(box.width / scale)), max(1, round(box.height / scale))))
+    def read_level(self, level: int, region: Box) -> NDArray[np.uint8]:
+        """The RGB pixels of a box that is given in one level's own pixels."""
+        if (
+            level == 0
+            and self._tiles
+            and (rgb := self._tiles.read(region, self.reread)) is not None
+        ):
+            return rgb
+        return self._pixels().read(level, region)
+
+    def resampled(
+        self, read_level: Callable[[int, Box], NDArray[np.uint8]], box: Box, size: Size
+    ) -> NDArray[np.uint8]:
+        """A box at `size`, from the level that suits it, as `read_level` gives that level."""
+        level = self.level(box, size)
+        scale = self.downsamples[level]
+        if box.width * box.height / scale**2 <= BLOCK_PIXELS or max(size) == 1:
+            x, y, width, height = (round(each / scale) for each in box)
+            return resize(read_level(level, Box(x, y, max(1, width), max(1, height))), size)
+        # In halves, to keep memory bounded when there is no level near the wanted scale.
+        (x, y, box_width, box_height), (width, height) = box, size
+        part = partial(self.resampled, read_level)
+        if width >= height:
+            cut = round(box_width * (width // 2) / width)
+            left = part(Box(x, y, cut, box_height), (width // 2, height))
+            rest = Box(x + cut, y, box_width - cut, box_height)
+            return np.hstack([left, part(rest, (width - width // 2, height))])
+        cut = round(box_height * (height // 2) / height)
+        top = part(Box(x, y, box_width, cut), (width, height // 2))
+        rest = Box(x, y + cut, box_width, box_height - cut)
+        return np.vstack([top, part(rest, (width, height - height // 2))])
 
     def __getstate__(self) -> dict[str, Any]:
         kept = {name: value for name, value in self.__dict__.items() if name != "_tiles"}
@@ -110,37 +128,12 @@ class Slide:
 
     @cached_property
     def _tiles(self) -> JpegTiles | None:
-        handle = self._handle()
-        return JpegTiles.of(self.path, handle) if isinstance(handle, openslide.OpenSlide) else None
+        pixels = self._pixels()
+        return (
+            JpegTiles.of(self.path, pixels.handle) if isinstance(pixels, OpenSlidePixels) else None
+        )
 
-    def _read_in_halves(self, box: Box, size: Size) -> NDArray[np.uint8]:
-        """Keep memory bounded when a slide has no level near the wanted scale."""
-        (x, y, box_width, box_height), (width, height) = box, size
-        if width >= height:
-            cut = round(box_width * (width // 2) / width)
-            left = self.read(Box(x, y, cut, box_height), (width // 2, height))
-            rest = Box(x + cut, y, box_width - cut, box_height)
-            return np.hstack([left, self.read(rest, (width - width // 2, height))])
-        cut = round(box_height * (height // 2) / height)
-        top = self.read(Box(x, y, box_width, cut), (width, height // 2))
-        rest = Box(x, y + cut, box_width, box_height - cut)
-        return np.vstack([top, self.read(rest, (width, height - height // 2))])
-
-    def _read_region(self, origin: Size, level: int, extent: Size, box: Box) -> Image.Image:
-        try:
-            return self._handle().read_region(origin, level, extent)
-        except openslide.OpenSlideError:
-            # One damaged tile breaks a handle for good, and another thread may have met it.
-            # Only a handle of our own shows whether this box is at fault.
-            self._opened = None
-        try:
-            return _open(self.path).read_region(origin, level, extent)
-        except openslide.OpenSlideError as error:
-            raise UnreadableRegionError(
-                f"{self.path} is damaged near ({box.x}, {box.y}): {error}. Copy or scan it again."
-            ) from error
-
-    def _handle(self) -> openslide.OpenSlide | _PlainImage:
+    def _pixels(self) -> Pixels:
         opened = self._opened
         if opened is None or opened[0] != os.getpid():
             opened = self._opened = os.getpid(), _open(self.path)
@@ -162,67 +155,34 @@ class Slide:
         )
 
 
-class _PlainImage:
-    """A PNG, JPEG or untiled TIFF with the part of OpenSlide's interface that `Slide` uses."""
-
-    level_downsamples = (1.0,)
-
-    def __init__(self, path: Path):
-        self._path = path
-        self._pixels: Image.Image | None = None
-        with Image.open(path, formats=["PNG", "JPEG", "TIFF"]) as image:
-            self.dimensions = image.size
-            dpi = image.info.get("dpi", (0, 0))
-        names = openslide.PROPERTY_NAME_MPP_X, openslide.PROPERTY_NAME_MPP_Y
-        self.properties = {
-            name: _MICRONS_PER_INCH / float(dots)
-            for name, dots in zip(names, dpi, strict=True)
-            if dots > 1
-        }
-
-    def read_region(self, origin: Size, level: int, extent: Size) -> Image.Image:
-        if self._pixels is None:
-            self._pixels = self._decode()
-        return self._pixels.crop(Box(*origin, *extent).corners)
-
-    def _decode(self) -> Image.Image:
-        try:
-            with Image.open(self._path) as image:
-                if image.mode.startswith("I;16"):  # Pillow would clip these, not scale them
-                    grey = (np.asarray(image) >> 8).astype(np.uint8)
-                    return Image.fromarray(grey).convert("RGBA")
-                return image.convert("RGBA")
-        except (OSError, SyntaxError, ValueError) as error:
-            raise SlideError(f"{self._path} is damaged: {error}. Copy or save it again.") from error
-
-
-@cache
-def _tile_cache(pid: int) -> openslide.OpenSlideCache:
-    """One cache of decoded tiles for all of a process's handles, however many are open."""
-    return openslide.OpenSlideCache(128 << 20)
-
-
-def _open(path: Path) -> openslide.OpenSlide | _PlainImage:
+def _open(path: Path) -> Pixels:
+    """Each kind of file goes to the library that reads it in full."""
     try:
-        if openslide.OpenSlide.detect_format(path) is None:
-            return _PlainImage(path)
-        handle = openslide.OpenSlide(path)
+        vendor = openslide.OpenSlide.detect_format(path)
+        if vendor not in (None, "generic-tiff"):
+            return OpenSlidePixels(path)
+        with path.open("rb") as file:
+            if file.read(2) not in (b"II", b"MM"):
+                return PlainPixels(path)
+        tiff = TiffPixels(path)
+        if vendor and (tiff.ordinary or not tiff.native):
+            with suppress(openslide.OpenSlideError):  # such as for JPEG 2000
+                tiled = OpenSlidePixels(path)
+                tiled.mpp = tiled.mpp if all(tiled.mpp) else tiff.mpp
+                return tiled
+        if tiff.native:
+            return tiff.readable()
+        plain = PlainPixels(path)
+        plain.mpp = tiff.mpp
+        return plain
+    except SlideError:
+        raise
     except Image.DecompressionBombError as error:
         raise SlideError(
             f"{path} is too large for a plain image. Convert it to a tiled, pyramidal TIFF."
         ) from error
-    except (openslide.OpenSlideError, OSError) as error:
+    except Exception as error:  # a damaged header fails in many ways
         raise SlideError(
-            f"{path} cannot be opened as a slide or a PNG, JPEG or TIFF image: {error}. "
+            f"{path} cannot be opened as a slide or a PNG, JPEG, BMP or TIFF image: {error}. "
             "Copy it again, or convert it to a tiled, pyramidal TIFF."
         ) from error
-    handle.set_cache(_tile_cache(os.getpid()))
-    return handle
-
-
-def _on_white(rgba: Image.Image) -> NDArray[np.uint8]:
-    pixels = np.asarray(rgba)
-    # Whole pixels compare far faster than one channel does, and alpha is their top byte.
-    if pixels.view("<u4").min() < 0xFF000000:
-        pixels = np.asarray(Image.alpha_composite(Image.new("RGBA", rgba.size, "white"), rgba))
-    return np.asarray(cv2.cvtColor(pixels, cv2.COLOR_RGBA2RGB), np.uint8)

@@ -81,7 +81,7 @@ class Tiling:
         """Write the tile at every gain that lacks it."""
         gains = [gain for gain in self._gains if not self._path(tile, gain).exists()]
         window = tile.grown(MARGIN_PX).intersection(self.box) or tile
-        rgb, _ = read_around_damage(self.slide, self.level0(window), window.size, exact=True)
+        rgb, _ = read_around_damage(self.slide, self.level0(window), window.size)
         # Whole cells, so that they fall in the same places in every tile's window.
         spare = (0, -window.height % _CELL_PX), (0, -window.width % _CELL_PX), (0, 0)
         rgb = np.pad(rgb, spare, "symmetric")

@@ -122,6 +122,7 @@ def test_a_damaged_tile_spoils_no_other_read_in_any_thread(tmp_path):
         assert list(pool.map(intact, boxes)) == [True, True, True, True, None, True] * 5
 
 
+@pytest.mark.filterwarnings("ignore:.*use of fork")
 @pytest.mark.parametrize("method", multiprocessing.get_all_start_methods()[:2])
 def test_an_open_slide_can_go_to_another_process(slide, method):
     box = Box(300, 200, 64, 32)
