@@ -117,7 +117,8 @@ class LabelImage:
         """Read the layout, and return the size in bytes of the pieces it is decoded in."""
         with tifffile.TiffFile(self.path) as tiff:
             series = tiff.series[0]
-            page = self._page = series.keyframe
+            page: Any = series.keyframe
+            self._page = page
             self._decode: Any = page.decode
             self._contiguous = page.is_final and not page.is_tiled
             self._dtype = np.dtype(tiff.byteorder + np.dtype(page.dtype or "B").char)

@@ -4,19 +4,29 @@ import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import TextIO
+from typing import BinaryIO
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 import shapely
+from numpy.typing import ArrayLike
 
 from qcnet.core.files import atomic
 from qcnet.core.geometry import Box
-from qcnet.formats.shapes import Geometries, repair
+from qcnet.formats.geoparquet_writer import renamed
+from qcnet.formats.ragged import Ragged, repair
+from qcnet.nuclei.nuclei import Nuclei, Outlines, Texts
 
+type Colour = Sequence[int]
+"""Red, green and blue, from 0 to 255."""
+
+_OPENING, _CLOSING = b'{"type":"FeatureCollection","features":[', b"\n]}\n"
 _DECIMALS = 2
 _BATCH = 4096
-_TO_JSON = str.maketrans("() ", "[],")
+_GREY = 128, 128, 128
 
 
 @contextmanager
@@ -26,20 +36,34 @@ def write_features(path: Path, bounds: Box) -> Iterator[FeatureWriter]:
     Args:
         bounds: The slide's scanned area, from whose corner QuPath counts coordinates.
     """
-    with atomic(path) as draft, draft.open("w", encoding="ascii", newline="\n") as file:
-        file.write('{"type":"FeatureCollection","features":[')
+    with atomic(path) as draft, draft.open("wb") as file:
+        file.write(_OPENING)
         yield FeatureWriter(file, bounds)
-        file.write("\n]}\n")
+        file.write(_CLOSING)
+
+
+def join_features(parts: Sequence[Path], path: Path) -> None:
+    """Move the features of any number of files from `write_features` into one, in order."""
+    if len(parts) == 1:
+        parts[0].replace(path)
+        return
+    with atomic(path) as draft, draft.open("wb") as file:
+        file.write(_OPENING)
+        for part in parts:
+            if features := memoryview(part.read_bytes())[len(_OPENING) : -len(_CLOSING)]:
+                file.writelines([b"," * (file.tell() > len(_OPENING)), features])
+            part.unlink()
+        file.write(_CLOSING)
 
 
 class FeatureWriter:
-    """Takes objects in level-0 pixels. A class is a name with a colour, red first, from 0 to 255.
+    """Takes objects in level-0 pixels. Measurements that are not finite are left out.
 
     Attributes:
         count: How many objects have been written.
     """
 
-    def __init__(self, file: TextIO, bounds: Box):
+    def __init__(self, file: BinaryIO, bounds: Box):
         self._file = file
         self._origin = bounds.x, bounds.y
         self.count = 0
@@ -48,58 +72,132 @@ class FeatureWriter:
         self,
         box: Box,
         name: str | None = None,
-        colour: Sequence[int] = (128, 128, 128),
+        colour: Colour = _GREY,
         measurements: Mapping[str, float | None] | None = None,
     ) -> None:
-        """Write a patch. Measurements that are not finite are left out."""
+        """Write a patch."""
         x, y, right, bottom = (
             int(each) - origin for each, origin in zip(box.corners, self._origin * 2, strict=True)
         )
-        ring = f"[[[{x},{y}],[{right},{y}],[{right},{bottom}],[{x},{bottom}],[{x},{y}]]]"
-        self._write("Polygon", ring, _properties("tile", name, colour, measurements or {}))
+        finite = {
+            key: float(value)
+            for key, value in (measurements or {}).items()
+            if value is not None and math.isfinite(value)
+        }
+        measured = f',"measurements":{_json(finite)}' if finite else ""
+        feature = (
+            ',\n{"type":"Feature","geometry":{"type":"Polygon","coordinates":'
+            f"[[[{x},{y}],[{right},{y}],[{right},{bottom}],[{x},{bottom}],[{x},{y}]]]}},"
+            f'"properties":{{"objectType":"tile"{_classified(name, colour)}{measured}}}}}'
+        )
+        self._write(feature.encode(), 1)
+
+    def region(self, area: shapely.Geometry, name: str, colour: Colour = _GREY) -> None:
+        """Write an annotation, unless it is empty."""
+        if area.area:
+            properties = f'"objectType":"annotation"{_classified(name, colour)}'
+            self._outlines(np.array([area]), [properties])
 
     def nuclei(
-        self, geometries: Geometries, name: str | None = None, colour: Sequence[int] = (255, 0, 0)
+        self,
+        nuclei: Nuclei,
+        name: str | None = None,
+        colour: Colour = (255, 0, 0),
+        metadata: Mapping[str, str] = {},
+        confidence: ArrayLike | None = None,
     ) -> None:
-        """Write nuclei as detections, to a hundredth of a pixel. Empty ones are left out."""
-        properties = _properties("detection", name, colour, {})
-        geometries = np.asarray(geometries, object)
-        for start in range(0, len(geometries), _BATCH):
-            valid = self._valid(geometries[start : start + _BATCH])
-            # GEOS writes WKT far faster than GeoJSON, and only the punctuation differs.
-            for text in shapely.to_wkt(valid, rounding_precision=-1):
-                kind, _, rings = text.partition(" ")
-                coordinates = f"[{rings.replace(', ', '],[').translate(_TO_JSON)}]"
-                kind = "Polygon" if kind == "POLYGON" else "MultiPolygon"
-                self._write(kind, coordinates, properties)
+        """Write detections of one class, to a hundredth of a pixel, with all that is known of them.
 
-    def _valid(self, geometries: Geometries) -> Geometries:
-        """Polygons in QuPath's frame, rounded and then repaired, since rounding can break one."""
-        moved = shapely.transform(geometries, lambda xy: (xy - self._origin).round(_DECIMALS))
-        broken = ~shapely.is_valid(moved)
-        moved[broken] = repair(moved[broken])
-        mixed = shapely.get_type_id(moved) == shapely.GeometryType.GEOMETRYCOLLECTION
-        moved[mixed] = shapely.buffer(moved[mixed], 0)  # keeps the polygons, and drops the lines
-        return moved[shapely.area(moved) > 0]
+        Args:
+            metadata: Text that is true of them all.
+            confidence: qcnet's own. A measurement of that name becomes `source_confidence`.
+        """
+        if not isinstance(nuclei, Nuclei):
+            nuclei = Nuclei.of(nuclei)
+        if confidence is not None:
+            own = {"confidence": np.asarray(confidence, float).round(4)}
+            nuclei = replace(nuclei, measurements=own | renamed(nuclei.measurements, own))
+        for start in range(0, len(nuclei), _BATCH):
+            batch = nuclei[start : start + _BATCH]
+            texts = _members(
+                {key: pa.scalar(_json(text)) for key, text in metadata.items()}
+                | {"source_id": _quoted(batch.ids), "type": _quoted(batch.types)}
+            )
+            numbers = _members({key: _numbers(each) for key, each in batch.measurements.items()})
+            # QuPath keeps only what is under `metadata`, and other tools make no columns of that.
+            properties = [
+                f'"objectType":"detection"{_classified(name, colour)}',
+                pc.coalesce(_joined(",", texts, ',"metadata":{', texts, "}"), ""),
+                pc.coalesce(_joined(',"measurements":{', numbers, "}"), ""),
+            ]
+            self._outlines(batch.outlines, properties)
 
-    def _write(self, kind: str, coordinates: str, properties: str) -> None:
-        self._file.write(
-            f'{"," if self.count else ""}\n{{"type":"Feature","geometry":{{"type":"{kind}",'
-            f'"coordinates":{coordinates}}},"properties":{properties}}}'
+    def _outlines(self, outlines: Outlines, properties: Sequence[str | pa.Array]) -> None:
+        ragged = self._rounded(outlines)
+        whole = ragged.points.astype(np.int64)  # these are written four times as fast
+        x, y = (whole if (whole == ragged.points).all() else ragged.points).T
+        nested = ragged.to_arrow(_joined(_numbers(x), ",", _numbers(y)))
+        text = pc.binary_join(nested.values.values, "],[")
+        text = pc.binary_join(pa.ListArray.from_arrays(nested.values.offsets, text), "]],[[")
+        text = pc.binary_join(pa.ListArray.from_arrays(nested.offsets, text), "]]],[[[")
+        several = np.diff(ragged.outlines) > 1
+        features = _joined(
+            ',\n{"type":"Feature","geometry":{"type":',
+            pc.if_else(several, '"MultiPolygon","coordinates":[[[[', '"Polygon","coordinates":[[['),
+            text,
+            pc.if_else(several, "]]]]", "]]]"),
+            '},"properties":{',
+            *properties,
+            "}}",
         )
-        self.count += 1
+        everything = pa.ListArray.from_arrays([0, len(features)], features)
+        self._write(pc.binary_join(everything, "")[0].as_buffer(), len(features))
+
+    def _rounded(self, outlines: Outlines) -> Ragged:
+        """In QuPath's frame. Rounding can break an outline, or leave nothing of a speck."""
+        exact = Ragged.of(outlines).moved(1, np.negative(self._origin))
+        rounded = replace(exact, points=exact.points.round(_DECIMALS))
+        if (rounded.points == exact.points).all():
+            return exact
+        broken = rounded.invalid()
+        mended = repair(rounded[broken].geometries())
+        mended = np.where(shapely.area(mended) > 0, mended, exact[broken].geometries())
+        return rounded.replaced(broken, mended)
+
+    def _write(self, features: bytes, count: int) -> None:
+        """Each feature starts with a comma, which the file's first must lose."""
+        self._file.write(memoryview(features)[0 if self.count else 1 :])
+        self.count += count
 
 
-def _properties(
-    kind: str, name: str | None, colour: Sequence[int], measurements: Mapping[str, float | None]
-) -> str:
-    properties: dict[str, object] = {"objectType": kind}
-    if name:  # QuPath throws on a class without a colour
-        properties["classification"] = {"name": name, "color": [int(each) for each in colour]}
-    if finite := {
-        key: float(value)
-        for key, value in measurements.items()
-        if value is not None and math.isfinite(value)
-    }:
-        properties["measurements"] = finite
-    return json.dumps(properties, separators=(",", ":"), allow_nan=False)
+def _json(value: object) -> str:
+    return json.dumps(value, separators=(",", ":"))
+
+
+def _classified(name: str | None, colour: Colour) -> str:
+    """QuPath throws on a class without a colour."""
+    found = {"name": name, "color": [int(each) for each in colour]}
+    return f',"classification":{_json(found)}' if name else ""
+
+
+def _joined(*columns: str | pa.Array) -> pa.Array:
+    """Each row's texts end to end, or null if any of them is."""
+    return pc.binary_join_element_wise(*columns, "")
+
+
+def _members(columns: Mapping[str, pa.Array]) -> pa.Array:
+    """Each row as the inside of a JSON object, or null if it has no value at all."""
+    members = [pc.coalesce(_joined(f",{_json(key)}:", each), "") for key, each in columns.items()]
+    text = pc.utf8_slice_codeunits(_joined("", *members), 1)
+    return pc.if_else(pc.equal(text, ""), None, text)
+
+
+def _numbers(column: np.ndarray) -> pa.Array:
+    return pa.array(column, mask=~np.isfinite(column)).cast(pa.string())
+
+
+def _quoted(column: Texts) -> pa.Array:
+    texts = pa.array(column.tolist(), pa.string(), mask=column == "")
+    if pc.any(pc.match_substring_regex(texts, r'[^ -~]|["\\]')).as_py():
+        return pa.array([text and _json(text) for text in texts.to_pylist()], pa.string())
+    return _joined('"', texts, '"')

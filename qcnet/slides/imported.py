@@ -18,7 +18,7 @@ _VERSION = 1
 """Part of every cache key. Raise it when the same file would be imported differently."""
 
 
-def open_import(path: Path, slide: Slide, cache: Path) -> Imported:
+def open_import(path: Path, slide: Slide, cache: Path, threshold: float | None = None) -> Imported:
     """Open a mask image, a polygon file or a QuIP folder as a segmentation of `slide`.
 
     Args:
