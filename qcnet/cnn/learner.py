@@ -1,12 +1,13 @@
-"""The CNN as a learner, and its settings."""
+"""The CNN as a learner."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import TYPE_CHECKING, ClassVar
 
-from qcnet.core.errors import require
+from qcnet.cnn.settings import CNNSettings
 from qcnet.learn.learner import Learner
 
 if TYPE_CHECKING:
+    from qcnet.learn.batches import Recipe
     from qcnet.learn.data import ActiveLearningData
     from qcnet.learn.model import Model
     from qcnet.study.cache import Encoder
@@ -14,57 +15,24 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, kw_only=True)
-class CNN(Learner):
-    """The paper's four-channel network. The defaults are the paper's.
-
-    Args:
-        width: Scales the channels of the convolutions.
-        mask: The candidate in the fourth channel, by default the last; or "all" for the share of
-            candidates that mark each pixel.
-        optimiser: SGD with Nesterov momentum, or Muon over one cycle.
-        learning_rate: Of the first round.
-        warm_rate: Later rounds start from the previous weights, at this share of that rate.
-        head_only: Later rounds refit only the dense layers, on cached features.
-        momentum: For SGD.
-        batch_size: Crops in each step.
-        crops_per_epoch: By default, one crop of each labelled patch.
-        balanced: Draw each class equally often, so that the cohort's mix is not learnt.
-        degrees: The largest rotation either way.
-        stain_scale: The largest relative change to haematoxylin and to eosin.
-        stain_shift: The largest amount added to either, in optical density.
-    """
+class CNN(CNNSettings, Learner):
+    """The paper's four-channel network. The defaults are the paper's."""
 
     name: ClassVar[str] = "cnn"
-
-    width: float = 1.0
-    mask: str | None = None
-    optimiser: Literal["sgd", "muon"] = "sgd"
-    learning_rate: float = 1e-3
-    warm_rate: float = 0.1
-    head_only: bool = False
-    momentum: float = 0.985
-    batch_size: int = 100
-    crops_per_epoch: int | None = None
-    balanced: bool = False
-    degrees: float = 45.0
-    stain_scale: float = 0.15
-    stain_shift: float = 0.03
-
-    def __post_init__(self) -> None:
-        require(0 < self.width <= 4, f"The CNN's width is {self.width}. Use above 0 and up to 4.")
-        require(self.learning_rate > 0 < self.warm_rate, "The CNN's rates must be above 0.")
-        require(0 <= self.momentum < 1, "The CNN's momentum must be at least 0 and under 1.")
-        require(
-            min(self.batch_size, self.crops_per_epoch or 2) >= 2,
-            "Batch norm needs a batch_size and crops_per_epoch of at least 2.",
-        )
 
     def encoder(self, study: Study) -> Encoder:
         from qcnet.cnn.pixels import Pixels
 
         return Pixels(study.classes, self.mask)
 
-    def fit(self, data: ActiveLearningData) -> Model:
-        from qcnet.cnn.model import fit_cnn
+    def recipe(self, study: Study) -> Recipe:
+        from qcnet.cnn.training import recipe_of
 
+        return recipe_of(self, study)
+
+    def fit(self, data: ActiveLearningData) -> Model:
+        from qcnet.cnn.training import fit_cnn
+        from qcnet.learn.datamodule import ActiveLearningDataModule
+
+        assert isinstance(data, ActiveLearningDataModule)
         return fit_cnn(self, data)

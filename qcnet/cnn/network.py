@@ -1,8 +1,11 @@
 """The paper's classifier as a Lightning module."""
 
 import copy
-from typing import Any, Literal
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import Any
 
+import pytorch_lightning as pl
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -11,9 +14,13 @@ from qcnet.cnn.crops import SharedCrops
 from qcnet.core.errors import require
 from qcnet.core.records import MAX_CLASSES, PATCH_SIDE
 from qcnet.learn.devices import fast_dtype, in_batches
+from qcnet.learn.epochs import EpochSampler
 from qcnet.learn.module import DescribedModule
 from qcnet.learn.muon import Muon
 from qcnet.learn.trunk import Trunk, dense_head
+
+OPTIMISERS = ("sgd", "muon")
+_SETTLING_BATCHES = 20
 
 
 class QCNet(DescribedModule):
@@ -22,8 +29,9 @@ class QCNet(DescribedModule):
     Args:
         width: Scales the channels of the convolutions; 1.0 is the paper's network.
         classes: Two share one sigmoid output, as in the paper. More get a softmax.
-        optimiser: The paper's SGD with Nesterov momentum at a constant rate, or Muon over one
-            cycle, which needs far fewer steps.
+        optimiser: "sgd", the paper's, with Nesterov momentum at a constant rate; "muon" over one
+            cycle, which needs far fewer steps; or a class to call with the parameters and `lr`.
+            Checkpoints keep only the word "own" of such a class.
         momentum: For SGD.
     """
 
@@ -33,7 +41,7 @@ class QCNet(DescribedModule):
         self,
         width: float = 1.0,
         classes: int = 2,
-        optimiser: Literal["sgd", "muon"] = "sgd",
+        optimiser: str | Callable[..., torch.optim.Optimizer] = "sgd",
         learning_rate: float = 1e-3,
         momentum: float = 0.985,
     ):
@@ -45,11 +53,12 @@ class QCNet(DescribedModule):
         settings = {
             "width": float(width),
             "classes": int(classes),
-            "optimiser": str(optimiser),
+            "optimiser": "own" if callable(optimiser) else str(optimiser),
             "learning_rate": float(learning_rate),
             "momentum": float(momentum),
         }
         self.save_hyperparameters(settings, logger=False)
+        self._own_optimiser = optimiser if callable(optimiser) else None
         self.trunk = Trunk(width)
         self.head = dense_head(self.trunk.channels, 1 if classes == 2 else classes)
 
@@ -62,6 +71,7 @@ class QCNet(DescribedModule):
         maps = self.trunk(_unit_range(crops).contiguous(memory_format=torch.channels_last))
         return self.head(maps.mean((2, 3)))
 
+    @torch.no_grad()
     def predict_patches(self, patches: Tensor, dtype: torch.dtype | None = None) -> Tensor:
         """The (N, K) probabilities of (N, 4, 256, 256) patches: the mean over 25 crops.
 
@@ -69,11 +79,17 @@ class QCNet(DescribedModule):
             patches: Floats in [0, 1] or bytes, mask last.
             dtype: What to compute in. By default, bfloat16 where the hardware has it.
         """
-        return self.frozen(dtype)(patches)
-
-    def frozen(self, dtype: torch.dtype | None = None) -> FrozenQCNet:
-        """`predict_patches` with its set-up done once, for many calls on the present weights."""
-        return FrozenQCNet(self, dtype or fast_dtype(self.device))
+        require(
+            patches.shape[1:] == (4, PATCH_SIDE, PATCH_SIDE),
+            f"Patches must be (N, 4, {PATCH_SIDE}, {PATCH_SIDE}), not {tuple(patches.shape)}.",
+        )
+        if not len(patches):
+            return torch.empty(0, self.hparams["classes"], device=self.device)
+        crops = SharedCrops(self.trunk, dtype or fast_dtype(self.device))
+        autocast = torch.amp.is_autocast_available(self.device.type)
+        with torch.autocast(self.device.type if autocast else "cpu", enabled=False):
+            features = in_batches(lambda x: crops(_unit_range(x)), patches, self.device, 1, 64)
+            return mean_probabilities(copy.deepcopy(self.head).eval(), features)
 
     def training_step(self, batch: tuple[Tensor, Tensor], index: int) -> Tensor:
         crops, targets = batch
@@ -84,11 +100,20 @@ class QCNet(DescribedModule):
         patches, targets = batch
         self._score("test", self.predict_patches(patches).clamp(min=1e-7).log(), targets)
 
-    def predict_step(self, batch: Tensor, index: int) -> Tensor:
-        return self.predict_patches(batch)
+    def predict_step(self, batch: Tensor | tuple[Tensor, Tensor], index: int) -> Tensor:
+        return self.predict_patches(batch if isinstance(batch, Tensor) else batch[0])
+
+    def configure_callbacks(self) -> pl.Callback:
+        return _SettleBatchNorm()
 
     def configure_optimizers(self) -> Any:
         rate = self.hparams["learning_rate"]
+        if self._own_optimiser:
+            return self._own_optimiser(self.parameters(), lr=rate)
+        require(
+            self.hparams["optimiser"] in OPTIMISERS,
+            f"QCNet's optimiser is '{self.hparams['optimiser']}'. Pass sgd, muon or a class.",
+        )
         if self.hparams["optimiser"] == "sgd":
             momentum = self.hparams["momentum"]
             return torch.optim.SGD(self.parameters(), rate, momentum, nesterov=momentum > 0)
@@ -100,56 +125,46 @@ class QCNet(DescribedModule):
         return [optimiser], [{"scheduler": cycle, "interval": "step"}]
 
     def _score(self, stage: str, log_probabilities: Tensor, targets: Tensor) -> Tensor:
-        loss = functional.nll_loss(log_probabilities, targets)
-        accuracy = (log_probabilities.argmax(1) == targets).float().mean()
+        """`targets` are (N,) classes, or a teacher's (N, K) probabilities."""
+        loss = functional.cross_entropy(log_probabilities, targets)
+        classes = targets.argmax(1) if targets.ndim > 1 else targets
+        accuracy = (log_probabilities.argmax(1) == classes).float().mean()
         self.log_dict(
             {f"{stage}_loss": loss, f"{stage}_accuracy": accuracy},
             on_step=False,
             on_epoch=True,
-            logger=False,
             sync_dist=True,
             batch_size=len(targets),
         )
         return loss
 
 
-class FrozenQCNet(nn.Module):
-    """A copy of a `QCNet` on the tuned path: (N, 4, 256, 256) patches to (N, K) probabilities."""
+class _SettleBatchNorm(pl.Callback):
+    """Measures batch norm's statistics afresh with the final weights.
 
-    def __init__(self, model: QCNet, dtype: torch.dtype):
-        super().__init__()
-        self.crops = SharedCrops(model.trunk, dtype)
-        self.head = copy.deepcopy(model.head).eval()
-        self.channels = model.trunk.channels
-        self.device = model.device
+    Their running averages lag behind, and after the few steps that a small set gives they are
+    still so near their starting values that the network answers the same for every patch.
+    """
 
-    def forward(self, patches: Tensor) -> Tensor:
-        return self.judge(self.features(patches))
+    def on_train_end(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
+        batches = _further(trainer.train_dataloader, trainer.current_epoch)
+        with trainer.precision_plugin.forward_context():
+            count = 1 if trainer.fast_dev_run else _SETTLING_BATCHES  # type: ignore[attr-defined]
+            torch.optim.swa_utils.update_bn(islice(batches, count), module, module.device)
 
-    @torch.no_grad()
-    def features(self, patches: Tensor) -> Tensor:
-        """The trunk's average over each crop: (N, 25, channels)."""
-        require(
-            patches.shape[1:] == (4, PATCH_SIDE, PATCH_SIDE),
-            f"Patches must be (N, 4, {PATCH_SIDE}, {PATCH_SIDE}), not {tuple(patches.shape)}.",
-        )
-        if not len(patches):
-            return torch.empty(0, 25, self.channels, device=self.device)
-        with torch.autocast(self.device.type, enabled=False):
-            return in_batches(
-                lambda each: self.crops(_unit_range(each)),
-                patches,
-                self.device,
-                on_cpu=1,
-                on_gpu=64,
-            )
 
-    @torch.no_grad()
-    def judge(self, features: Tensor) -> Tensor:
-        """The mean probabilities of each patch's crops, from their features."""
-        with torch.autocast(self.device.type, enabled=False):
-            logits = per_class(self.head(features.to(self.device).float().flatten(0, 1)))
-        return logits.softmax(1).unflatten(0, features.shape[:2]).mean(1)
+def _further(loader: Any, first_epoch: int) -> Iterator[object]:
+    for epoch in range(first_epoch, first_epoch + _SETTLING_BATCHES):
+        if isinstance(sampler := getattr(loader, "sampler", None), EpochSampler):
+            sampler.set_epoch(epoch)
+        yield from loader
+
+
+@torch.no_grad()
+def mean_probabilities(head: nn.Module, features: Tensor) -> Tensor:
+    """The (N, K) mean probabilities of each patch's crops, from (N, 25, channels) features."""
+    logits = per_class(head(features.float().flatten(0, 1)))
+    return logits.softmax(1).unflatten(0, features.shape[:2]).mean(1)
 
 
 def _unit_range(images: Tensor) -> Tensor:

@@ -5,10 +5,6 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
-from typing import TypeVar
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 
 class Cores:
@@ -18,7 +14,7 @@ class Cores:
         self._free = threading.Semaphore(count)
         self.closed = False
 
-    def run(self, function: Callable[[T], R], task: T) -> R:
+    def run[T, R](self, function: Callable[[T], R], task: T) -> R:
         """Wait for a core, and hold it for one task."""
         with self._free:
             if self.closed:

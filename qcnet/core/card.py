@@ -9,7 +9,9 @@ from typing import Any
 
 from qcnet.core.errors import QcnetError, require
 
-CHECKPOINT_FORMAT = 1
+CHECKPOINT_FORMAT = 2
+"""Format 1 lacks the card's `answers` and `origin`, and the entries that later models added."""
+
 MAX_CHECKPOINT_BYTES = 4 << 30
 """Unpacked. A checkpoint must also unpack to less than 32 MB plus 100 times its size."""
 
@@ -26,6 +28,8 @@ class Card:
         mask: The candidate in the network's fourth channel, or "all".
         round: The round that produced it, counted from 0.
         labels: How many labels it was fitted on.
+        answers: A key of those labels, which changes when any does.
+        origin: A key of the pretrained weights it came from, if they were not the shipped ones.
         test_split: A key of the patients who were held out, if any were.
         tiles: Its classes are kinds of tissue, not candidates.
         feature_mpp: The µm/px of its spectral and its texture features, if it uses those.
@@ -38,6 +42,8 @@ class Card:
     mask: str | None = None
     round: int | None = None
     labels: int = 0
+    answers: str | None = None
+    origin: str | None = None
     test_split: str | None = None
     tiles: bool = False
     feature_mpp: tuple[float, ...] = ()
@@ -88,8 +94,17 @@ def vet_archive(path: Path) -> None:
         raise unreadable(path)
 
 
+def incompatible(path: Path, library: str, error: Exception) -> QcnetError:
+    """The error for a checkpoint whose checksums hold, but which a library will not load."""
+    return QcnetError(
+        f"{path} is intact, but qcnet {version('qcnet')} with {library} {version(library)} cannot "
+        f"load it ({type(error).__name__}). Either it holds more than a qcnet model, or other "
+        "versions wrote it: keep it, and upgrade both or use those that did."
+    )
+
+
 def unreadable(path: Path) -> QcnetError:
-    """The error for a checkpoint that cannot be loaded safely."""
+    """The error for a checkpoint that is missing, or whose contents are no model."""
     if not path.is_file():
         return QcnetError(f"{path} does not exist. Check the checkpoint's path.")
     return QcnetError(

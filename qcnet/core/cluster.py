@@ -3,12 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from functools import partial
-from typing import TypeVar
 
 from qcnet.core.errors import QcnetError
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 _CONNECT_SECONDS = 15
 

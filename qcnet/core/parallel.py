@@ -8,20 +8,17 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import TypeVar
 
 import joblib
 import psutil
 from joblib.parallel import LokyBackend
 
 from qcnet.core.background import shared_cores
+from qcnet.core.device import DeviceRequest, adopt, requested_device
 from qcnet.core.memory import reuse_freed_memory
 from qcnet.core.progress import in_worker, track
 
-T = TypeVar("T")
-R = TypeVar("R")
-
-Workers = int | str | None
+type Workers = int | str | None
 """How many tasks run at once (None for one on each core, 0 for none beside the caller), or the
 address of a Dask scheduler."""
 
@@ -30,7 +27,12 @@ def worker_count(workers: Workers) -> int:
     """How many tasks this machine runs at once. A task never starts workers of its own."""
     if in_worker.get():
         return 1
-    return max(1, workers) if isinstance(workers, int) else joblib.cpu_count()
+    return max(1, workers) if isinstance(workers, int) else machine_cores()
+
+
+def machine_cores() -> int:
+    """How many cores this process may use."""
+    return joblib.cpu_count()
 
 
 def parallel_map[T, R](
@@ -47,7 +49,7 @@ def parallel_map[T, R](
             processes, or that shares one GPU. Otherwise the function and tasks must pickle.
     """
     results: Iterator[R]
-    work, count = partial(_as_worker, function), worker_count(workers)
+    work, count = partial(_as_worker, requested_device(), function), worker_count(workers)
     cores = None if in_worker.get() else shared_cores.get()
     if isinstance(workers, str) and tasks and not in_worker.get():
         from qcnet.core.cluster import cluster_map
@@ -125,7 +127,9 @@ def torch_threads_divided(tasks: int) -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
-def _as_worker[T, R](function: Callable[[T], R], task: T) -> R:
+def _as_worker[T, R](device: DeviceRequest, function: Callable[[T], R], task: T) -> R:
+    if device.from_elsewhere:
+        adopt(device)
     reuse_freed_memory()
     token = in_worker.set(True)
     try:

@@ -7,25 +7,29 @@ from typing import Any
 from qcnet.active.loop import Loop
 from qcnet.core.records import PatchId
 from qcnet.imaging.overlay import outlined
-from qcnet.learn.board import MAX_PICTURES, Board
+from qcnet.learn.tensorboard_log import MAX_PICTURES, TensorBoardLog
 
 
-def log_scores(board: Board, scores: Mapping[str, float], roc: list[float], labels: int) -> None:
-    """Log scores and the ROC curve against the number of labels."""
-    board.scalars("by_labels", scores, labels)
+def log_scores(
+    log: TensorBoardLog,
+    scores: Mapping[str, float],
+    roc: list[float],
+    step: int,
+    axis: str = "labels",
+) -> None:
+    """Log scores and the ROC curve against something that only grows: labels, or the round."""
+    log.scalars(f"by_{axis}", scores, step)
     if roc:
-        from qcnet.experiments.figures import (
-            roc_picture,  # a round with no test set needs no matplotlib
-        )
+        from qcnet.experiments.figures import roc_picture  # only a test set needs matplotlib
 
-        board.pictures("roc", [roc_picture(f"{labels} labels", roc)], labels)
+        log.pictures("roc", [roc_picture(f"{axis}: {step}", roc)], step)
 
 
 def log_queries(loop: Loop, patches: Sequence[PatchId], labels: int) -> None:
     """Show the patches that the strategy wanted most, with every candidate's outlines."""
     read = [loop.study.read(patch) for patch in patches[:MAX_PICTURES]]
     pictures = [outlined(each.rgb[0], each.masks[0]) for each in read]
-    loop.data.board.pictures("queried_patches", pictures, labels)
+    loop.data.log.pictures("queried_patches", pictures, labels)
 
 
 def log_settings(loop: Loop, scores: Mapping[str, float], **more: Any) -> None:
@@ -36,10 +40,11 @@ def log_settings(loop: Loop, scores: Mapping[str, float], **more: Any) -> None:
         "strategy": loop.strategy.name,
         "patch_px": data.study.patch_px,
         "seed": data.seed,
-        "trainer": asdict(data.trainer_settings),
+        "trainer": vars(data.trainer_settings),
         **more,
     }
     if is_dataclass(data.learner):
         settings["model"] = asdict(data.learner)
-    data.board.hyper_parameters(settings)
-    data.board.scalars("final", {"round": data.round - 1, **scores}, 0)
+    last = data.round - 1
+    step = int((data.labels() >= 0).sum()) if data.simulation else last
+    data.log.hyper_parameters(settings, {"round": last, **scores}, step)

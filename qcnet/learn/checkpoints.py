@@ -1,11 +1,21 @@
 """Finding and loading saved models."""
 
+import pkgutil
 import re
 from pathlib import Path
 
 from qcnet.core.errors import require
 from qcnet.core.files import shipped
 from qcnet.learn.model import Model
+
+NETWORK_SUFFIX, TABLE_SUFFIX = ".ckpt", ".skops"
+
+# By name, so that a forest needs no torch and a scorer no Lightning. A file picks only among these.
+_TABLE_LOADER = "qcnet.classical.model:ClassicalModel.load"
+_NETWORK_LOADERS = {
+    "cnn": "qcnet.cnn.model:CNNModel.of",
+    "scorer": "qcnet.scorer.model:ScorerModel.of",
+}
 
 
 def round_checkpoints(study: Path) -> list[Path]:
@@ -47,19 +57,14 @@ def load(path: str | Path | None = None) -> Model:
             comes with qcnet.
     """
     path = shipped_scorer() if path is None else resolve(path)
-    # Imported here, so that a forest needs no torch and a scorer no Lightning.
-    if path.suffix == ".skops":
-        from qcnet.classical.model import ClassicalModel
-
-        return ClassicalModel.load(path)
+    if path.suffix == TABLE_SUFFIX:
+        return pkgutil.resolve_name(_TABLE_LOADER)(path)
     from qcnet.learn.network_file import Checkpoint
 
     checkpoint = Checkpoint.read(path)
-    if checkpoint.card.kind == "scorer":
-        from qcnet.scorer.model import ScorerModel
-
-        return ScorerModel.of(checkpoint)
-    from qcnet.cnn.model import CNNModel
-    from qcnet.cnn.network import QCNet
-
-    return CNNModel(QCNet.of(checkpoint))
+    kind = checkpoint.card.kind
+    require(
+        kind in _NETWORK_LOADERS,
+        f"{path} holds a network of kind '{kind}', which this qcnet does not know. Upgrade qcnet.",
+    )
+    return pkgutil.resolve_name(_NETWORK_LOADERS[kind])(checkpoint)

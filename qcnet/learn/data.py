@@ -1,9 +1,10 @@
 """The state of active learning: what is labelled, what may be asked, and the rounds so far."""
 
 import shutil
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,17 +12,33 @@ from numpy.typing import NDArray
 from qcnet.core.card import Card
 from qcnet.core.errors import QcnetError, TooFewLabelsError, require
 from qcnet.core.files import digest
-from qcnet.learn.board import Board
 from qcnet.learn.checkpoints import load, round_checkpoints, round_of, round_path
-from qcnet.learn.learner import Learner
 from qcnet.learn.model import Model
 from qcnet.learn.tensorboard_log import TensorBoardLog
 from qcnet.learn.trainer_settings import TrainerSettings
-from qcnet.study.cache import PatchTable, Rows
+from qcnet.study.cache import Encoder, PatchTable, Rows
 from qcnet.study.labels import LabelStore
 from qcnet.study.manifest_labels import UNLABELLED, Codes, current_labels, given_labels
 from qcnet.study.splits import held_out_patients, manifest_split, patients
 from qcnet.study.study import Study
+
+if TYPE_CHECKING:
+    from qcnet.learn.batches import Recipe
+
+
+class AnyLearner(Protocol):
+    """What a round needs of a `Learner`, where each is described."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def quick(self) -> bool: ...
+    @property
+    def origin(self) -> str | None: ...
+    def encoder(self, study: Study) -> Encoder: ...
+    def recipe(self, study: Study) -> Recipe: ...
+    def untrained(self, study: Study) -> Model | None: ...
+    def fit(self, data: ActiveLearningData) -> Model: ...
 
 
 class Labelled(NamedTuple):
@@ -62,7 +79,7 @@ class ActiveLearningData:
     def __init__(
         self,
         study: Study,
-        learner: Learner,
+        learner: AnyLearner,
         trainer_settings: TrainerSettings | None = None,
         simulation: Simulation | None = None,
     ):
@@ -110,8 +127,8 @@ class ActiveLearningData:
         return self.study.table(self.learner.encoder(self.study))
 
     @cached_property
-    def board(self) -> Board:
-        return Board(self.folder if self.simulation else self.folder / "tensorboard")
+    def board(self) -> TensorBoardLog:
+        return self.log
 
     @cached_property
     def log(self) -> TensorBoardLog:
@@ -181,12 +198,31 @@ class ActiveLearningData:
         scored = (right != UNLABELLED) & (right < len(self.study.classes)) & self.table.ok
         return Labelled(np.flatnonzero(scored), right[scored].astype(np.int16))
 
+    def hold_answers(self, hold: bool = True) -> None:
+        pass
+
+    def choices(self) -> Labelled:
+        rows, targets = self.labelled()
+        return Labelled(
+            rows[targets < len(self.study.classes)], targets[targets < len(self.study.classes)]
+        )
+
+    @property
+    def round_logs(self) -> Path:
+        """The folder for this round's curves."""
+        return self.log.folder / f"round_{self.round:03d}"
+
     def fit_round(self) -> Model:
         """Fit the learner to the present labels, and save it as the next round."""
         model = self.learner.fit(self)
-        model.save(round_path(self.folder, self.round, model.suffix))
-        shutil.rmtree(self.resume_file("").parent, ignore_errors=True)
+        if self.simulation or not self.trainer_settings.fast_dev_run:
+            self.save_round(model.save, model.suffix)
         return model
+
+    def save_round(self, save: Callable[[Path], None], suffix: str) -> None:
+        """End the round, by having its checkpoint written."""
+        save(round_path(self.folder, self.round, suffix))
+        shutil.rmtree(self.resume_file("").parent, ignore_errors=True)
 
     def card(self, labels: int) -> Card:
         """The description of the model that this round fits."""

@@ -1,65 +1,142 @@
-"""The rounds of a study as a Lightning data module, with the CNN's loaders."""
+"""The Lightning data module that every round of the CNN, the SVM and the forest goes through."""
+
+import pkgutil
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from operator import attrgetter
+from typing import Any
 
 import numpy as np
 import pytorch_lightning as pl
 from torch.utils.data import DataLoader
 
-from qcnet.cnn.augment import Augmentation
-from qcnet.cnn.learner import CNN
-from qcnet.cnn.pixels import Batch, PatchBatches
-from qcnet.core.errors import QcnetError
-from qcnet.core.parallel import worker_count
-from qcnet.learn.data import ActiveLearningData, Simulation
-from qcnet.learn.devices import best_device
-from qcnet.learn.epochs import EvenBatches, in_order
-from qcnet.learn.learner import Learner
+from qcnet.core.errors import require
+from qcnet.core.progress import say
+from qcnet.learn.batches import Batch, PatchBatches, Recipe, loader
+from qcnet.learn.checkpoints import NETWORK_SUFFIX
+from qcnet.learn.data import ActiveLearningData, AnyLearner, Simulation
+from qcnet.learn.epochs import in_order
+from qcnet.learn.module import DescribedModule
+from qcnet.learn.network_file import Checkpoint
 from qcnet.learn.trainer_settings import TrainerSettings
+from qcnet.study.cache import Rows
 from qcnet.study.study import Study
 
-_MAX_LOADERS = 16
+_DEFAULT_LEARNER = "qcnet.learn.learners:CNN"
+_SCORING_BATCH = 64
 
 
 class ActiveLearningDataModule(ActiveLearningData, pl.LightningDataModule):
-    """Owns the labelled set, the pool, the round and the last checkpoint, for any learner.
+    """Owns the labelled set, the pool and the warm start, round after round.
 
-    With the CNN, which is its default, it also works with a Lightning `Trainer` of your own.
+    A round is `fit_round()`, for any learner, or `Trainer.fit(QCNet(), datamodule)` with a Trainer
+    of your own. Either way a new network starts from the last round's weights, and the result is
+    saved as the next round. The SVM and the forest have no weights to carry over.
+
+    Args:
+        learner: By default, the paper's CNN.
+        manage_rounds: If false, your own Trainer gets only the loaders.
     """
 
     def __init__(
         self,
         study: Study,
-        learner: Learner | None = None,
+        learner: AnyLearner | None = None,
         trainer_settings: TrainerSettings | None = None,
         simulation: Simulation | None = None,
+        manage_rounds: bool = True,
     ):
         pl.LightningDataModule.__init__(self)
-        ActiveLearningData.__init__(self, study, learner or CNN(), trainer_settings, simulation)
+        learner = learner or pkgutil.resolve_name(_DEFAULT_LEARNER)()
+        ActiveLearningData.__init__(self, study, learner, trainer_settings, simulation)
+        self.manage_rounds = manage_rounds
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        return self.learner.recipe(self.study)
 
     def train_dataloader(self) -> DataLoader[Batch]:
-        """Batches of uint8 (N, 4, 100, 100) augmented crops, and their classes."""
-        cnn, (rows, targets) = self._cnn(), self.training_set()
-        augmentation = Augmentation(cnn.degrees, cnn.stain_scale, cnn.stain_shift)
-        draws = cnn.crops_per_epoch or len(rows)
-        if cnn.balanced:
-            members = [np.flatnonzero(targets == each) for each in np.unique(targets)]
-            even = np.concatenate([np.resize(each, max(map(len, members))) for each in members])
-            rows, targets = rows[even], targets[even]
-        batches = EvenBatches(len(rows), draws, cnn.batch_size, self.round_seed)
-        workers = self.study.settings.workers
-        if workers is None:  # on a CPU, the network itself needs every core
-            workers = (
-                0 if best_device().type == "cpu" else min(worker_count(None) - 1, _MAX_LOADERS)
-            )
-        return PatchBatches(self.table, rows, targets, augmentation).loader(batches, workers)
+        """The training set. For the CNN, uint8 (N, 4, 100, 100) augmented crops and classes."""
+        rows, targets = self.training_set()
+        drawn, batches = self.recipe.batches(targets, self.round_seed)
+        examples = PatchBatches(self.table, rows[drawn], targets[drawn], self.recipe, training=True)
+        return loader(examples, batches, self.study.settings.workers)
 
     def val_dataloader(self) -> list[DataLoader[Batch]]:
         """The test set's whole patches, if there are any. They feed curves, never a choice."""
-        self._cnn()
         rows, targets = self.test_set()
-        batches = in_order(len(rows), 64)
-        return [PatchBatches(self.table, rows, targets).loader(batches, 0)] if batches else []
+        return [self._in_order(rows, targets)] if len(rows) else []
 
-    def _cnn(self) -> CNN:
-        if not isinstance(self.learner, CNN):
-            raise QcnetError(f"Loaders serve the CNN. Run the {self.learner.name} with fit_round.")
-        return self.learner
+    def predict_dataloader(self) -> DataLoader[Batch]:
+        """The pool's whole patches, each with its row."""
+        return self._in_order(pool := self.pool(), pool)
+
+    def warm_start(self, module: DescribedModule) -> bool:
+        """Make a new network this round's, from the last one's weights and at a lower rate.
+
+        Returns:
+            Whether there were weights of its shape that saw such input, and never the test set.
+        """
+        self._describe(module)
+        essentials = attrgetter("classes", "patch_px", "mask")
+        networks = (path for path in reversed(self.checkpoints) if path.suffix == NETWORK_SUFFIX)
+        saved = map(Checkpoint.read, networks)
+        if (last := next((each for each in saved if each.card.kind == module.kind), None)) is None:
+            return False
+        weights = last.entries["state_dict"]
+        if (
+            _shapes(weights) != _shapes(module.state_dict())
+            or essentials(last.card) != essentials(module.card)
+            or module.card.test_split not in (None, last.card.test_split)
+        ):
+            say(f"{last.path} had another network, input or test split. Starting afresh.")
+            return False
+        module.load_state_dict(weights)  # alone: resuming would bring back the old rate too
+        self.lower_rate(module)
+        return True
+
+    def lower_rate(self, module: DescribedModule) -> None:
+        """Give a network that has learnt already the learning rate of later rounds."""
+        module.hparams["learning_rate"] *= self.recipe.warm_rate
+
+    def setup(self, stage: str) -> None:
+        """Lightning calls this. A network that has been through a round keeps its own weights."""
+        if module := self._own_module(stage):
+            self.hold_answers()
+            if module.card.round is None:
+                self.warm_start(module)
+            else:
+                self._describe(module)
+
+    def teardown(self, stage: str) -> None:
+        """Lightning calls this after a fit that ended well."""
+        if (module := self._own_module(stage)) and (trainer := self.trainer):
+            self.hold_answers(False)
+            if trainer.global_step and trainer.is_global_zero and not trainer.fast_dev_run:  # type: ignore[attr-defined]
+                self.save_round(module.save, NETWORK_SUFFIX)
+
+    def on_exception(self, exception: BaseException) -> None:
+        self.hold_answers(False)
+
+    def _own_module(self, stage: str) -> DescribedModule | None:
+        module = self.trainer and self.trainer.lightning_module
+        managed = self.manage_rounds and stage == "fit"
+        return module if managed and isinstance(module, DescribedModule) else None
+
+    def _describe(self, module: DescribedModule) -> None:
+        count = len(self.study.classes)
+        require(
+            module.hparams.get("classes", count) == count,
+            f"The study has {count} candidates. Make the network with classes={count}.",
+        )
+        labels = len(self.choices().rows)
+        module.card = replace(self.card(labels), kind=module.kind, mask=self.recipe.mask)
+
+    def _in_order(self, rows: Rows, targets: np.ndarray) -> DataLoader[Batch]:
+        examples = PatchBatches(self.table, rows, targets, self.recipe)
+        return loader(examples, in_order(len(rows), _SCORING_BATCH), 0)
+
+
+def _shapes(weights: dict[str, Any]) -> dict[str, Sequence[int]]:
+    return {name: value.shape for name, value in weights.items()}

@@ -5,19 +5,17 @@ batch, and together they see just what one process would.
 """
 
 from collections.abc import Iterator
-from typing import TypeVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch.utils.data import Sampler
 
-T = TypeVar("T")
-Draws = NDArray[np.int64]
+type Draws = NDArray[np.int64]
 """(N, 2): a patch's position among the labelled ones, and the seed of its augmentation."""
 
 
-class EpochSampler(Sampler[T]):
+class EpochSampler[T](Sampler[T]):
     """Yields whole batches."""
 
     _epoch, _told = 0, False

@@ -1,7 +1,6 @@
 """The trunk as prediction runs it: the same function, in fewer passes over memory."""
 
 import itertools
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -12,9 +11,6 @@ from qcnet.learn.trunk import LEAKY_SLOPE, Trunk
 
 # Tensor cores take channels in eights. A CPU multiplies bfloat16 in pairs, and pays for any more.
 _CHANNEL_MULTIPLE = {"cpu": 2, "cuda": 8}
-_HAS_ONEDNN = torch.backends.mkldnn.is_available() and "AVX" in (
-    torch.backends.cpu.get_cpu_capability()
-)
 
 
 class FoldedConv(nn.Module):
@@ -33,23 +29,9 @@ class FoldedConv(nn.Module):
         self.register_buffer("bias", bias.detach())
         self.kernel = conv.kernel_size[0]
         self.stride, self.padding = 1, self.kernel // 2
-        self._packed: Tensor | None = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_packed": None}  # oneDNN's own layout does not pickle
 
     def forward(self, maps: Tensor) -> Tensor:
-        stride, padding = [self.stride] * 2, [self.padding] * 2
-        if _suits_onednn(maps):  # the one kernel that torch.compile would emit
-            if self._packed is None:
-                self._packed = torch.ops.mkldnn._reorder_convolution_weight(
-                    self.weight, padding, stride, [1, 1], 1, list(maps.shape)
-                )
-            return torch.ops.mkldnn._convolution_pointwise(
-                maps, self._packed, self.bias, padding, stride, [1, 1], 1,
-                "leaky_relu", [LEAKY_SLOPE], "",
-            )  # fmt: skip
-        convolved = functional.conv2d(maps, self.weight, self.bias, stride, padding)
+        convolved = functional.conv2d(maps, self.weight, self.bias, self.stride, self.padding)
         return functional.leaky_relu_(convolved, LEAKY_SLOPE)
 
 
@@ -57,7 +39,7 @@ class Halving(nn.Module):
     """A 2×2 average pool, which a CPU does three times as fast when it is put as a convolution."""
 
     def forward(self, maps: Tensor) -> Tensor:
-        if _suits_onednn(maps):
+        if maps.is_cpu and maps.dtype in (torch.float32, torch.bfloat16):
             quarters = maps.new_full((maps.shape[1], 1, 2, 2), 0.25)
             return functional.conv2d(maps, quarters, stride=2, groups=len(quarters))
         return functional.avg_pool2d(maps, 2)
@@ -81,11 +63,3 @@ def folded(trunk: Trunk, dtype: torch.dtype) -> nn.Sequential:
         first.bias = functional.pad(first.bias, (0, extra))
         second.weight = functional.pad(second.weight, (0, 0, 0, 0, 0, extra))
     return nn.Sequential(*layers).to(dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
-
-
-def _suits_onednn(maps: Tensor) -> bool:
-    if not (_HAS_ONEDNN and maps.is_cpu):
-        return False
-    if maps.dtype == torch.bfloat16:
-        return torch.ops.mkldnn._is_mkldnn_bf16_supported()
-    return maps.dtype == torch.float32

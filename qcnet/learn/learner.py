@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, ClassVar
 from qcnet.learn.trainer_settings import TrainerSettings
 
 if TYPE_CHECKING:
+    from qcnet.learn.batches import Recipe
     from qcnet.learn.data import ActiveLearningData, Simulation
     from qcnet.learn.model import Model
     from qcnet.study.cache import Encoder
@@ -30,6 +31,11 @@ class Learner(ABC):
         """Whether a round is brief enough to run after every few answers."""
         return False
 
+    @property
+    def origin(self) -> str | None:
+        """A key of the pretrained weights that its settings name, if they name any."""
+        return None
+
     @abstractmethod
     def encoder(self, study: Study) -> Encoder:
         """What its models need computed for each patch."""
@@ -41,6 +47,12 @@ class Learner(ABC):
     def untrained(self, study: Study) -> Model | None:
         """Its model before any label, if it has one."""
         return None
+
+    def recipe(self, study: Study) -> Recipe:
+        """How the data module's loaders serve what the encoder computed."""
+        from qcnet.learn.batches import Recipe
+
+        return Recipe()
 
     def data(
         self, study: Study, trainer: TrainerSettings, simulation: Simulation | None = None

@@ -1,7 +1,8 @@
 """What every fitted model offers."""
 
+import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -12,6 +13,7 @@ from qcnet.core.card import Card
 from qcnet.core.errors import require
 from qcnet.core.records import PATCH_SIDE, Patches
 from qcnet.imaging.resize import resize, resize_mask
+from qcnet.nuclei.verdicts import JudgedSlide
 from qcnet.study.cache import Encoder, Values
 from qcnet.study.slide import TiledSlide
 from qcnet.study.study import Study
@@ -67,7 +69,7 @@ class Model(ABC):
         """This model with whatever it has learnt about one slide in particular."""
         return self
 
-    def judged(self, slide: TiledSlide) -> Any:
+    def judged(self, slide: TiledSlide) -> JudgedSlide | None:
         """The verdicts on a slide's nuclei, once the encoder has been run over it."""
         return None
 
@@ -110,11 +112,14 @@ class Model(ABC):
             masks: (N, K, H, W), above zero on each candidate's nuclei. The SVM and the forest
                 need none.
         """
-        batches = self._as_patches(images, masks)
+        rgb, marks = self.checked(images, masks)
+        # Tile features resize for themselves, and going by way of another size would blur texture.
+        size = (rgb.shape[2], rgb.shape[1]) if self.card.feature_mpp else (PATCH_SIDE, PATCH_SIDE)
+        batches = as_patches(rgb, marks, size)
         return np.concatenate([self.probabilities(self.encoder(each)) for each in batches])
 
-    def _as_patches(self, images: ArrayLike, masks: ArrayLike | None) -> Iterator[Patches]:
-        """A few at a time, so that memory does not grow with their number."""
+    def checked(self, images: ArrayLike, masks: ArrayLike | None) -> tuple[Values, Values]:
+        """The arguments of `predict` as arrays, if they have the right shapes."""
         rgb = np.asarray(images)
         require(
             rgb.dtype == np.uint8 and rgb.ndim == 4 and rgb.shape[3] == 3 and rgb.size,
@@ -122,19 +127,30 @@ class Model(ABC):
         )
         if masks is None:
             require(not self.encoder.reads_masks, f"The {self.card.kind} needs masks too.")
-            given = np.zeros((len(rgb), 0, *rgb.shape[1:3]), bool)
-        else:
-            given = np.asarray(masks)
-            own = given.shape[1] if given.ndim == 4 else "K"
-            shape = (
-                len(rgb),
-                own if self.any_candidates else len(self.card.classes),
-                *rgb.shape[1:3],
-            )
-            require(given.shape == shape, f"Masks must have shape {shape}, not {given.shape}.")
-        # Tile features resize for themselves, and going by way of another size would blur texture.
-        size = (rgb.shape[2], rgb.shape[1]) if self.card.feature_mpp else (PATCH_SIDE, PATCH_SIDE)
-        for start in range(0, len(rgb), _BATCH_PATCHES):
-            part = slice(start, start + _BATCH_PATCHES)
-            marks = [[resize_mask(mask > 0, size) for mask in each] for each in given[part]]
-            yield Patches(np.stack([resize(image, size) for image in rgb[part]]), np.array(marks))
+            return rgb, np.zeros((len(rgb), 0, *rgb.shape[1:3]), bool)
+        given = np.asarray(masks)
+        own = given.shape[1] if given.ndim == 4 else "K"
+        shape = len(rgb), own if self.any_candidates else len(self.card.classes), *rgb.shape[1:3]
+        require(given.shape == shape, f"Masks must have shape {shape}, not {given.shape}.")
+        return rgb, given
+
+    def _as_patches(self, images: ArrayLike, masks: ArrayLike | None) -> Iterator[Patches]:
+        return as_patches(*self.checked(images, masks))
+
+
+def as_patches(
+    rgb: Values, masks: Values, size: tuple[int, int] = (PATCH_SIDE, PATCH_SIDE)
+) -> Iterator[Patches]:
+    """Checked arrays as patches, a few at a time, so that memory does not grow with them."""
+    for start in range(0, len(rgb), _BATCH_PATCHES):
+        part = slice(start, start + _BATCH_PATCHES)
+        marks = [[resize_mask(mask > 0, size) for mask in each] for each in masks[part]]
+        yield Patches(np.stack([resize(image, size) for image in rgb[part]]), np.array(marks))
+
+
+def weights_key(weights: Mapping[str, Any]) -> str:
+    """Changes with any of these arrays or CPU tensors, so that no cache outlives its network."""
+    hashed = hashlib.sha256()
+    for value in weights.values():
+        hashed.update((value if isinstance(value, np.ndarray) else value.numpy()).tobytes())
+    return hashed.hexdigest()

@@ -1,36 +1,30 @@
 """The base of encoders that run a network."""
 
+import copy
 import hashlib
+import threading
 from functools import cached_property
-from typing import TypeVar
 
 from torch import nn
 
-from qcnet.core.parallel import worker_count
 from qcnet.learn.devices import best_device
+from qcnet.learn.devices import suits_threads as suits_threads
 from qcnet.study.cache import NETWORK_SHARD_PATCHES, Encoder
 
-M = TypeVar("M", bound=nn.Module)
-
-_MOST_THREADS = 4
-
-
-def suits_threads() -> bool:
-    """Whether to run a network in threads rather than processes, which each import torch.
-
-    Threads share one GPU. On a CPU a few seldom wait for Python, as torch works without it.
-    """
-    return best_device().type != "cpu" or worker_count(None) <= _MOST_THREADS
+_lock = threading.Lock()
 
 
 class NetworkEncoder[M: nn.Module](Encoder):
-    """Runs a module whose weights no longer change, on the best device there is."""
+    """Runs a module whose weights no longer change. The module itself stays on the CPU."""
 
     shard_patches = NETWORK_SHARD_PATCHES
 
     def __init__(self, module: M):
         self.module = module
-        self.in_threads = suits_threads()
+
+    @cached_property
+    def in_threads(self) -> bool:
+        return suits_threads()
 
     @cached_property
     def weights_key(self) -> str:
@@ -42,4 +36,6 @@ class NetworkEncoder[M: nn.Module](Encoder):
 
     def on_device(self) -> M:
         """The module, ready to run."""
-        return self.module.to(best_device())
+        with _lock:
+            device = best_device()
+            return self.module if device.type == "cpu" else copy.deepcopy(self.module).to(device)

@@ -5,16 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import torch
 from torch import nn
 
-from qcnet.core.card import Card, unreadable, vet_archive
+from qcnet.core.card import Card, incompatible, unreadable, vet_archive
 from qcnet.core.errors import QcnetError
 from qcnet.core.files import atomic
-
-M = TypeVar("M", bound=nn.Module)
 
 
 def write_checkpoint(path: Path, checkpoint: dict[str, Any]) -> None:
@@ -42,8 +40,8 @@ def read_tensors(path: Path) -> Any:
     vet_archive(path)
     try:
         return torch.load(path, map_location="cpu", weights_only=True)
-    except Exception as error:  # a damaged file fails in any way at all
-        raise unreadable(path) from error
+    except Exception as error:  # of any kind at all
+        raise incompatible(path, "torch", error) from error
 
 
 @dataclass(frozen=True)
@@ -59,7 +57,9 @@ class Checkpoint:
         entries = read_tensors(path)
         return cls(path, entries, Card.of(entries, path))
 
-    def restored(self, kind: str, build: Callable[[dict[str, Any]], M], strict: bool = True) -> M:
+    def restored[M: nn.Module](
+        self, kind: str, build: Callable[[dict[str, Any]], M], strict: bool = True
+    ) -> M:
         """The module that `build` makes from the hyper-parameters, with its weights."""
         if self.card.kind != kind:
             raise QcnetError(f"{self.path} holds a {self.card.kind}, not a {kind}. Use qcnet.load.")
@@ -69,7 +69,7 @@ class Checkpoint:
         except QcnetError as error:
             raise QcnetError(f"{self.path} cannot be used: {error}") from error
         except (KeyError, TypeError, ValueError, RuntimeError) as error:
-            raise unreadable(self.path) from error
+            raise incompatible(self.path, "torch", error) from error
         if not all(value.isfinite().all() for value in module.state_dict().values()):
             raise unreadable(self.path)
         return module.eval()

@@ -1,14 +1,17 @@
 """The one path from a study's patches to a model's scores, for every command and for Python."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
+from urllib.parse import quote, unquote
 
 import numpy as np
+from numpy.lib.recfunctions import unstructured_to_structured
 from numpy.typing import NDArray
 
 from qcnet.core.progress import bar
-from qcnet.core.records import PATCH_SIDE, Patches
+from qcnet.core.records import Patches
 from qcnet.learn.model import PROBABILITY, Model, Scores
 from qcnet.study.cache import NETWORK_SHARD_PATCHES, Encoder, PatchTable, Rows, Values
 from qcnet.study.slide import Sources, TiledSlide
@@ -42,8 +45,7 @@ def score_slides(
     else:
         encoder = model.encoder
         if encoder.bulky:
-            encoder = _EndToEnd(model, key)
-            method = encoder.unpack
+            encoder, method = _EndToEnd(model, key), _stored_scores
         table, held = PatchTable(slides, encoder, study.fail, study.settings.pool), slides
     starts = dict(zip((slide.id for slide in held), _starts(held), strict=False))
     ok = table.ok
@@ -116,27 +118,28 @@ def _starts(slides: Sequence[TiledSlide]) -> list[int]:
 
 
 class _EndToEnd(Encoder):
-    """Takes patches all the way to a model's scores."""
+    """Takes patches all the way to a model's scores, as records with a field for each."""
 
-    name = "predictions"
+    name = "scores"
     shard_patches = NETWORK_SHARD_PATCHES
 
     def __init__(self, model: Model, key: str):
-        from qcnet.learn.network_encoder import suits_threads  # only a network works on pixels
+        self._model, self._key = model, key
 
-        self._model, self._key, self.in_threads = model, key, suits_threads()
-        size = PATCH_SIDE, PATCH_SIDE
-        masks = np.zeros((1, len(model.card.classes), *size), bool)
-        self._names = list(self._scores(Patches(np.zeros((1, *size, 3), np.uint8), masks)))
+    @cached_property
+    def in_threads(self) -> bool:
+        from qcnet.learn.devices import suits_threads  # only a network works on pixels
+
+        return suits_threads()
 
     def key(self, sources: Sources) -> object:
         return self._key, self._model.encoder.key(sources)
 
     def __call__(self, patches: Patches) -> Values:
-        return np.column_stack(list(self._scores(patches).values()))
+        scores = self._model.scores(self._model.encoder(patches))
+        fields = np.dtype([(quote(name), np.float32) for name in scores])  # .npy headers are ASCII
+        return unstructured_to_structured(np.column_stack(list(scores.values())), fields)
 
-    def unpack(self, model: Model, values: Values) -> Scores:
-        return dict(zip(self._names, values.T, strict=True))
 
-    def _scores(self, patches: Patches) -> Scores:
-        return self._model.scores(self._model.encoder(patches))
+def _stored_scores(model: Model, records: Values) -> Scores:
+    return {unquote(name): records[name] for name in records.dtype.names or ()}

@@ -1,9 +1,11 @@
 """What a study or a simulation shows in TensorBoard, beside its networks' own curves."""
 
 import math
+import threading
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from contextlib import suppress
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -51,9 +53,28 @@ class TensorBoardLog:
     def _writer(self) -> SummaryWriter:
         from torch.utils.tensorboard import SummaryWriter
 
+        raise_write_errors_once()
         writer = SummaryWriter(self.folder)
-        weakref.finalize(self, writer.close).atexit = False
+        weakref.finalize(self, _close, writer).atexit = False
         return writer
+
+
+@cache
+def raise_write_errors_once() -> None:
+    """On a full disk, TensorBoard's thread prints a traceback and raises it in its caller too."""
+    report = threading.excepthook
+
+    def report_others(failure: threading.ExceptHookArgs) -> None:
+        writing = type(failure.thread).__module__.startswith("tensorboard.")
+        if not (writing and isinstance(failure.exc_value, OSError)):
+            report(failure)
+
+    threading.excepthook = report_others
+
+
+def _close(writer: SummaryWriter) -> None:
+    with suppress(OSError):  # which the write that failed has raised
+        writer.close()
 
 
 def _flattened(settings: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, object]]:

@@ -16,7 +16,7 @@ def train(inputs: list[Path], out: Path, settings: LearningSettings) -> int:
     with exclusive(out, "training"):
         study = Study.open(inputs, out, settings)
         _name_unused_labels(study)
-        data = settings.learner_for(study.tiles).rounds(study, settings.trainer)
+        data = settings.learner_for(study.tiles).data(study, settings.trainer)
         loop = Loop(data, settings.strategy)
         card = loop.train().card
         say(
@@ -31,7 +31,7 @@ def train(inputs: list[Path], out: Path, settings: LearningSettings) -> int:
                 f"Accuracy on {len(rows)} held-out patches: {scores['accuracy']:.1%} "
                 f"(majority class {scores['majority']:.1%})."
             )
-        log_scores(data.board, scores, roc(probabilities, targets), card.labels)
+        log_scores(data.log, scores, roc(probabilities, targets), data.round - 1, "round")
         log_settings(loop, scores)
     return 1 if study.failures else 0
 

@@ -21,6 +21,7 @@ from qcnet.core.files import atomic, digest
 from qcnet.core.geometry import Box, Grid
 from qcnet.core.parallel import Workers, parallel_map, torch_threads_divided, worker_count
 from qcnet.core.records import Patches, Status
+from qcnet.core.shared import Shared
 from qcnet.study.slide import OpenSources, Sources, TiledSlide
 
 SHARD_PATCHES = 128
@@ -43,14 +44,17 @@ class Extractor(ABC):
 
     Attributes:
         name: What it computes, for progress bars and the cache's folder.
-        in_threads: It runs in threads however much there is to do, as when it holds a GPU.
         bulky: Its values are as large as pixels, so prediction keeps only the scores of them.
     """
 
     name: str
-    in_threads = False
     bulky = False
     shard_patches = SHARD_PATCHES
+
+    @cached_property
+    def in_threads(self) -> bool:
+        """Whether it runs in threads however much there is to do, as when they feed a GPU."""
+        return False
 
     @abstractmethod
     def key(self, sources: Sources) -> object:
@@ -88,7 +92,7 @@ class Encoder(Extractor):
 
 @dataclass(frozen=True)
 class _Shard:
-    extractor: Extractor
+    extractor: Shared[Extractor]
     sources: Sources
     grid: Grid
     corners: NDArray[np.int64]
@@ -98,7 +102,7 @@ class _Shard:
         """Compute and save this shard. Returns what is wrong with its slide, if anything."""
         windows = [self.grid.window(x, y) for x, y in self.corners.tolist()]
         try:
-            status, values = self.extractor.extract(self.sources.open(), windows)
+            status, values = self.extractor.value.extract(self.sources.open(), windows)
         except SlideError as error:
             return str(error)
         records = np.empty(
@@ -137,14 +141,15 @@ class PatchTable:
         fail: Callable[[str, str], None],
         workers: Workers = None,
     ):
-        shards = [shard for slide in slides for shard in _shards(slide, extractor)]
+        shared = Shared(extractor, slides[0].sources.cache if slides else Path())
+        shards = [shard for slide in slides for shard in _shards(slide, shared)]
         missing = [shard for shard in shards if shard.load() is None]
         if lacking := {shard.sources.entry.id for shard in missing}:
             extractor.prepare([slide for slide in slides if slide.id in lacking], workers)
         patches = sum(len(shard.corners) for shard in missing)
         brief = patches < _PATCHES_WORTH_PROCESSES // min(worker_count(workers), 8)
-        threads = extractor.in_threads or brief
-        with torch_threads_divided(min(worker_count(workers), len(missing))):
+        threads = bool(missing) and not isinstance(workers, str) and (extractor.in_threads or brief)
+        with shared, torch_threads_divided(min(worker_count(workers), len(missing))):
             problems = parallel_map(
                 _Shard.fill, missing, f"Preparing {extractor.name}", workers, threads
             )
@@ -194,10 +199,10 @@ class PatchTable:
         return values
 
 
-def _shards(slide: TiledSlide, extractor: Extractor) -> Iterator[_Shard]:
-    sources = slide.sources
+def _shards(slide: TiledSlide, shared: Shared[Extractor]) -> Iterator[_Shard]:
+    sources, extractor = slide.sources, shared.value
     key = digest(sources.key, slide.grid, extractor.key(sources))
     for start in range(0, len(slide), extractor.shard_patches):
         corners = slide.corners[start : start + extractor.shard_patches]
         path = sources.cache / extractor.name / key / f"{digest(corners.tolist())}.npy"
-        yield _Shard(extractor, sources, slide.grid, corners, path)
+        yield _Shard(shared, sources, slide.grid, corners, path)

@@ -1,5 +1,4 @@
 import os
-import pickle
 
 import numpy as np
 import pytest
@@ -148,10 +147,8 @@ def test_batches_are_halved_until_they_fit():
     assert sizes == [4, 4, 3]
 
 
-@pytest.mark.parametrize("onednn", {False, folding._HAS_ONEDNN})
 @pytest.mark.parametrize("multiple", [2, 8])
-def test_folding_keeps_the_function_on_every_path(monkeypatch, onednn, multiple):
-    monkeypatch.setattr(folding, "_HAS_ONEDNN", onednn)
+def test_folding_keeps_the_function_on_every_path(monkeypatch, multiple):
     monkeypatch.setitem(folding._CHANNEL_MULTIPLE, "cpu", multiple)
     trunk, images = QCNet(0.11).trunk, torch.rand(3, 4, 20, 28)
     with torch.no_grad():
@@ -165,11 +162,11 @@ def test_folding_keeps_the_function_on_every_path(monkeypatch, onednn, multiple)
 
 def test_gathering_in_bands_changes_nothing(monkeypatch):
     model, patches = QCNet(0.06).eval(), torch.rand(2, 4, 256, 256)
-    whole = model.frozen(torch.float32).features(patches)
+    whole = crops.SharedCrops(model.trunk, torch.float32)(patches)
     monkeypatch.setattr("qcnet.cnn.crops._BAND_VALUES", 30_000)
     for apart_from in (512, 30):
         monkeypatch.setattr("qcnet.cnn.crops._CHANNELS_WORTH_COPYING", apart_from)
-        found = model.frozen(torch.float32).features(patches)
+        found = crops.SharedCrops(model.trunk, torch.float32)(patches)
         torch.testing.assert_close(found, whole, rtol=1e-3, atol=1e-5 * float(whole.abs().max()))
 
 
@@ -179,9 +176,3 @@ def test_prediction_takes_any_float_type():
         model.predict_patches(patches, each) for each in (torch.float32, torch.float64)
     )
     torch.testing.assert_close(single, double)
-
-
-def test_a_frozen_network_that_has_run_can_be_sent_to_a_worker():
-    frozen, patches = QCNet(0.03).eval().frozen(), torch.rand(1, 4, 256, 256)
-    expected = frozen(patches)
-    assert torch.equal(pickle.loads(pickle.dumps(frozen))(patches), expected)
