@@ -26,6 +26,10 @@ class CNNSettings:
         degrees: The largest rotation either way.
         stain_scale: The largest relative change to haematoxylin and to eosin.
         stain_shift: The largest amount added to either, in optical density.
+        teacher_epochs: A new network first learns the scorer's choices for this many epochs, on
+            patches that need no label. Labels are then learnt from there, as in a later round.
+        teacher: A scorer's checkpoint for that, in place of the shipped one.
+        teacher_patches: The most patches that the scorer is asked about.
     """
 
     width: float = 1.0
@@ -41,10 +45,17 @@ class CNNSettings:
     degrees: float = 45.0
     stain_scale: float = 0.15
     stain_shift: float = 0.03
+    teacher_epochs: int = 0
+    teacher: str | None = None
+    teacher_patches: int = 2000
 
     def __post_init__(self) -> None:
         require(0 < self.width <= 4, f"The CNN's width is {self.width}. Use above 0 and up to 4.")
         require(self.learning_rate > 0 < self.warm_rate, "The CNN's rates must be above 0.")
+        require(
+            self.teacher_epochs >= 0 < self.teacher_patches,
+            "teacher_epochs cannot be negative, and teacher_patches must be at least 1.",
+        )
         require(0 <= self.momentum < 1, "The CNN's momentum must be at least 0 and under 1.")
         require(
             min(self.batch_size, self.crops_per_epoch or 2) >= 2,

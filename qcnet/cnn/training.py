@@ -1,6 +1,7 @@
 """One round of the paper's CNN."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,16 +10,18 @@ import pytorch_lightning as pl
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.utils.data import DataLoader
 
 from qcnet.cnn.augment import Augmentation
 from qcnet.cnn.model import CNNModel
 from qcnet.cnn.network import OPTIMISERS, QCNet, per_class
 from qcnet.cnn.pixels import Pixels, as_tensor
 from qcnet.cnn.settings import CNNSettings
+from qcnet.cnn.teaching import taught_batches
 from qcnet.core.errors import require
 from qcnet.core.files import digest
 from qcnet.learn import trainer
-from qcnet.learn.batches import Recipe
+from qcnet.learn.batches import Batch, Recipe
 from qcnet.learn.callbacks import ShowCrops
 from qcnet.learn.components import named_class
 from qcnet.learn.datamodule import ActiveLearningDataModule
@@ -43,26 +46,40 @@ def recipe_of(cnn: CNNSettings, study: Study) -> Recipe:
 
 
 def fit_cnn(cnn: CNNSettings, data: ActiveLearningDataModule) -> CNNModel:
-    """Train for one round, from the previous round's weights if they suit."""
-    rows, targets = data.training_set()
+    """Train for one round: from the last round's weights if they suit, else after any teaching."""
     pl.seed_everything(data.round_seed, verbose=False)
-    module = _new_network(cnn, len(data.study.classes))
-    if data.warm_start(module) and cnn.head_only:
+    if len(data.study.classes) < 2:
+        data.training_set()  # which says what is wrong
+    module, settings = _new_network(cnn, len(data.study.classes)), data.trainer_settings
+    rows, targets = data.choices()
+    key = digest(cnn, settings, data.key, rows.tolist(), targets.tolist())
+
+    def train(stage: str, epochs: int, batches: DataLoader[Batch]) -> CNNModel:
+        history = trainer.fit(
+            module,
+            replace(settings, max_epochs=epochs),
+            data.resume_file(key + stage),
+            data.round_logs / stage,
+            [ShowCrops()],
+            # Made here, so that no rank of a DDP run reads the labels or fills a cache.
+            train_dataloaders=batches,
+            val_dataloaders=data.val_dataloader() or None,
+        )
+        model = CNNModel(module)
+        model.history = tuple(history)
+        return model
+
+    warm = data.warm_start(module)
+    if cnn.teacher_epochs and not warm:
+        taught = train("teacher", cnn.teacher_epochs, taught_batches(cnn, data))
+        if len(np.unique(targets)) < 2:
+            taught.card = module.card = replace(module.card, labels=0)
+            return taught
+        data.lower_rate(module)
+        warm = True
+    if warm and cnn.head_only:
         return _refit_head(CNNModel(module), data)
-    key = digest(cnn, data.trainer_settings, data.key, rows.tolist(), targets.tolist())
-    history = trainer.fit(
-        module,
-        data.trainer_settings,
-        data.resume_file(key),
-        data.round_logs,
-        [ShowCrops()],
-        # Made here, so that no rank of a DDP run reads the labels or fills a cache.
-        train_dataloaders=data.train_dataloader(),
-        val_dataloaders=data.val_dataloader() or None,
-    )
-    model = CNNModel(module)
-    model.history = tuple(history)
-    return model
+    return train("", settings.max_epochs, data.train_dataloader())
 
 
 def _new_network(cnn: CNNSettings, classes: int) -> QCNet:

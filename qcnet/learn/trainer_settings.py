@@ -84,3 +84,10 @@ class TrainerSettings:
         for name in ("max_epochs", "check_val_every_n_epoch", "accumulate_grad_batches"):
             require(getattr(self, name) >= 1, f"trainer.{name} must be at least 1.")
         require(self.devices, "trainer.devices must be at least 1.")
+
+    @property
+    def fewest_ranks(self) -> int:
+        """How many devices divide each batch, as far as the settings say."""
+        if isinstance(self.devices, list):
+            return len(self.devices)
+        return max(1, self.devices) if isinstance(self.devices, int) else 1

@@ -19,6 +19,9 @@ def train(inputs: list[Path], out: Path, settings: LearningSettings) -> int:
         data = settings.learner_for(study.tiles).data(study, settings.trainer)
         loop = Loop(data, settings.strategy)
         card = loop.train().card
+        if settings.trainer.fast_dev_run:
+            say("This was a fast_dev_run, so no round was saved.")
+            return int(bool(study.failures))
         say(
             f"Round {card.round}: fitted the {card.kind} to {card.labels} labels in "
             f"{loop.fit_seconds:.1f} s. Saved {data.checkpoint}"
