@@ -43,7 +43,7 @@ class TensorBoardLog:
         self, settings: Mapping[str, object], results: Mapping[str, float], step: int
     ) -> None:
         """Give the run its row in the table of hyper-parameters, with `final/` results."""
-        from tensorboard.plugins.hparams.api import hparams_pb
+        from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 
         row = hparams_pb(dict(_flattened(settings)))
         self._writer.file_writer.add_summary(row, step)  # type: ignore[union-attr]

@@ -91,7 +91,7 @@ trainer:
   logger: {{class_path: pytorch_lightning.loggers.CSVLogger, init_args: {{name: csv}}}}
   callbacks:
     - class_path: EarlyStopping
-      init_args: {{monitor: train_loss, min_delta: 1e+3, patience: 1, check_on_train_epoch_end: true}}
+      init_args: {{monitor: train_loss, min_delta: 9, patience: 1, check_on_train_epoch_end: true}}
 """)
     assert train("--config own.yaml --trainer.callbacks+=LearningRateMonitor") == 0
     assert Path("optimiser").read_text() == "mine 0.001"
