@@ -1,9 +1,9 @@
 """The CNN's settings."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from qcnet.core.errors import require
+from qcnet.learn.components import Component
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,7 +34,7 @@ class CNNSettings:
 
     width: float = 1.0
     mask: str | None = None
-    optimiser: dict[str, Any] | str = "sgd"
+    optimiser: Component | str = "sgd"
     learning_rate: float = 1e-3
     warm_rate: float = 0.1
     head_only: bool = False

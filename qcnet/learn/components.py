@@ -4,24 +4,38 @@ import pkgutil
 from collections.abc import Mapping
 from functools import partial
 from inspect import signature
+from operator import attrgetter
 from typing import Any
+
+from jsonargparse.typing import register_type
 
 from qcnet.core.errors import QcnetError, require
 
 
-def named_class[T](named: str | Mapping[str, Any], base: type[T], home: str) -> partial[T]:
-    """A subclass of `base`, bound to its arguments.
+class Component:
+    """A `class_path` and its `init_args`, in a form that jsonargparse leaves unimported."""
 
-    Args:
-        named: A class path, a name in the module `home`, or either as `class_path` beside
-            `init_args`.
-    """
-    entry = dict(named) if isinstance(named, Mapping) else {"class_path": named}
-    path, arguments = entry.pop("class_path", None), entry.pop("init_args", None) or {}
-    require(
-        isinstance(path, str) and isinstance(arguments, Mapping) and not entry,
-        f"{named} names no {base.__name__}. Give a class_path, and any arguments as init_args.",
-    )
+    def __init__(self, entry: Mapping[str, Any]):
+        match entry:
+            case {"class_path": str(), **rest} if rest.keys() <= {"init_args"}:
+                self.entry = {**entry, "init_args": dict(rest.get("init_args") or {})}
+            case _:
+                raise ValueError("Give a class_path, and any arguments as init_args")
+
+    def __repr__(self) -> str:
+        return repr(self.entry)
+
+
+register_type(Component, serializer=attrgetter("entry"))
+
+
+def named_class[T](
+    named: Component | Mapping[str, Any] | str, base: type[T], home: str
+) -> partial[T]:
+    """A subclass of `base`, bound to its arguments. A bare name is one in the module `home`."""
+    if not isinstance(named, Component):
+        named = Component(named if isinstance(named, Mapping) else {"class_path": named})
+    path, arguments = named.entry["class_path"], named.entry["init_args"]
     try:
         found = pkgutil.resolve_name(path if "." in path else f"{home}.{path}")
     except (ImportError, AttributeError, ValueError) as error:

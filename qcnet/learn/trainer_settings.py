@@ -1,9 +1,9 @@
 """The `trainer` section of a config. It is kept apart so that reading a config needs no torch."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 from qcnet.core.errors import require
+from qcnet.learn.components import Component
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,8 +59,8 @@ class TrainerSettings:
     sync_batchnorm: bool = False
     precision: str | int | None = None
     compile: bool | None = None
-    logger: bool | list[dict[str, Any] | str] | dict[str, Any] | str = True
-    callbacks: list[dict[str, Any] | str] | dict[str, Any] | str = field(default_factory=list)
+    logger: bool | list[Component | str] | Component | str = True
+    callbacks: list[Component | str] | Component | str = field(default_factory=list)
     fast_dev_run: bool | int = False
     check_val_every_n_epoch: int = 4
     val_check_interval: int | float | None = None

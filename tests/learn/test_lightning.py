@@ -103,6 +103,26 @@ trainer:
     assert qcnet.load("out").card.round == 1
 
 
+def test_reading_such_a_config_twice_over_imports_none_of_what_it_names():
+    Path("own.yaml").write_text("""
+learner: {class_path: CNN, init_args: {optimiser: {class_path: torch.optim.AdamW}}}
+trainer: {logger: {class_path: pytorch_lightning.loggers.CSVLogger, init_args: {name: a}}}
+""")
+    call = [
+        "--config",
+        "own.yaml",
+        "--config",
+        "own.yaml",
+        "--learner.width",
+        "2",
+        "x",
+        "--out",
+        "y",
+    ]
+    script = f"import sys, qcnet.cli.options as o; o.parse('train', {call}); print(*sys.modules)"
+    assert "torch" not in subprocess.check_output([sys.executable, "-c", script], text=True).split()
+
+
 def test_a_fast_dev_run_saves_no_round(capsys):
     assert (
         train("--trainer.fast_dev_run true --learner.optimiser AdamW --trainer.logger false") == 0
