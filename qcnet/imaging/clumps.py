@@ -65,7 +65,7 @@ def _joined(
     neck: float,
 ) -> NDArray[np.int32]:
     """For each summit, the one it belongs to once those behind high passes are joined."""
-    pairs = []
+    pairs: list[NDArray[np.intp]] = []
     for beside in neighbours:
         pixel = np.flatnonzero((beside >= 0) & (summit != summit[beside]))
         pairs.append(np.stack([pixel, beside[pixel]]))

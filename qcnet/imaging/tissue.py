@@ -47,7 +47,7 @@ def tissue_mask(rgb: NDArray[np.uint8], mpp: float = TISSUE_MPP) -> NDArray[np.b
     _, labels, stats, _ = cv2.connectedComponentsWithStats(joined.view(np.uint8))
     # A field no larger than a few specks of dust was cut out on purpose.
     large = stats[:, cv2.CC_STAT_AREA] >= min(_DUST_UM2 / mpp**2, joined.size / 100)
-    return joined & large[labels]
+    return joined & large[np.asarray(labels, np.int32)]
 
 
 def ink_mask(rgb: NDArray[np.uint8], mpp: float = TISSUE_MPP) -> NDArray[np.bool_]:
@@ -56,7 +56,7 @@ def ink_mask(rgb: NDArray[np.uint8], mpp: float = TISSUE_MPP) -> NDArray[np.bool
     Both stains absorb green most, so ink shows in the ratios of the densities. Marks as narrow
     as a nucleus or a red cell are not ink.
     """
-    red, green, blue = cv2.split(optical_density(rgb))
+    red, green, blue = (np.asarray(each, np.float32) for each in cv2.split(optical_density(rgb)))
     least = np.minimum(np.minimum(red, green), blue)
     most = np.maximum(np.maximum(red, green), blue)
     ink = (

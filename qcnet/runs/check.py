@@ -16,9 +16,10 @@ from qcnet.prediction.finishing import tissue_mm2
 from qcnet.prediction.isolation import failure
 from qcnet.prediction.settings import CheckSettings
 from qcnet.slides.regions import region_labels
+from qcnet.slides.scale import resolution_doubt
 from qcnet.study.candidate_checks import alignment
-from qcnet.study.manifest import candidates_of, read_inputs
-from qcnet.study.slide import TiledSlide
+from qcnet.study.manifest import candidates_of
+from qcnet.study.slide import Sources, TiledSlide
 from qcnet.study.study import remembered, study_entries
 
 _FINE, _DOUBT, _FAULT = " ", "?", "!"
@@ -26,16 +27,14 @@ _FINE, _DOUBT, _FAULT = " ", "?", "!"
 
 def check(inputs: list[Path], settings: CheckSettings) -> int:
     """Print what is found for each slide. Returns 1 if any slide has a fault, else 0."""
-    study = remembered(Path(settings.out)) if settings.out else {}
-    if settings.out:
-        entries = study_entries(inputs, Path(settings.out), settings)
-    else:
-        entries = read_inputs(inputs, settings.mpp, settings.gains)
+    with TemporaryDirectory() as nothing:
+        folder = Path(settings.out or nothing)
+        study, entries = remembered(folder), study_entries(inputs, folder, settings)
     settings = replace(settings, patch_px=settings.patch_px or study.get("patch_px"))
     candidates = tuple(candidates_of(entries))
     answers = tuple(settings.classes or study.get("classes") or candidates + VERDICTS)
     examine = partial(_examine, settings, candidates, answers)
-    found = parallel_map(examine, entries, "Checking", settings.workers, threads=True)
+    found = parallel_map(examine, entries, "Checking", settings.pool, threads=True)
     failed = 0
     for entry, findings in zip(entries, found, strict=True):
         faulty = any(mark == _FAULT for mark, _ in findings)
@@ -74,9 +73,11 @@ def _examine(
         # The built-in segmenter stands in for the candidates, as it costs nothing until asked.
         slide = TiledSlide.of(replace(entry, candidates={"": 1.0}), cache, patch_px)
         findings.append(_describe(slide))
+        if doubt := resolution_doubt(slide.sources.open().slide, slide.corners):
+            findings.append((_DOUBT, doubt))
         for name in candidates:
             with noting_faults(f"candidate {name}: "):
-                findings += _candidate(entry, name, cache)
+                findings += _candidate(entry, name, cache, settings.check_alignment)
         with noting_faults("regions: "):
             findings += _labels(slide, answers, settings.region_field)
     return findings
@@ -90,10 +91,13 @@ def _describe(slide: TiledSlide) -> tuple[str, str]:
     return _FINE, f"{scan}, with {tissue_mm2(slide):.4g} mm² of tissue in {len(slide):,} patches"
 
 
-def _candidate(entry: SlideEntry, name: str, cache: Path) -> Iterator[tuple[str, str]]:
+def _candidate(entry: SlideEntry, name: str, cache: Path, align: bool) -> Iterator[tuple[str, str]]:
     if name not in entry.candidates:
-        raise SlideError("has no file. Add it to the manifest.")
-    if verdict := alignment(entry, name, cache):
+        raise SlideError("has no file. Add it to the manifest or to its --candidate folder.")
+    if not align and isinstance(source := entry.candidates[name], Path):
+        Sources.of(replace(entry, candidates={name: source}), cache).open().candidates  # noqa: B018
+        yield _FINE, f"candidate {name} can be read; its alignment was not checked"
+    elif verdict := alignment(entry, name, cache):
         mark = _FINE if verdict.ok else _FAULT
         yield mark, f"candidate {name} {verdict.message} (score {verdict.score:.2f})"
 

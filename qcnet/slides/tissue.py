@@ -45,7 +45,7 @@ def _shares(slide: Slide, grid: Grid, block: Box, step: tuple[float, float]) -> 
     width, height = max(1, round(seen.width / step[0])), max(1, round(seen.height / step[1]))
     rgb, damaged = read_around_damage(slide, seen, (width, height))
     tissue = tissue_mask(rgb, max(TISSUE_MPP, *slide.mpp)) | damaged
-    sums = cv2.integral(tissue.view(np.uint8))
+    sums = np.asarray(cv2.integral(tissue.view(np.uint8)), np.int32)
     left, right = _spans(block.x - seen.x, block.width, grid.patch_width, width / seen.width)
     top, bottom = _spans(block.y - seen.y, block.height, grid.patch_height, height / seen.height)
     rows = sums[bottom] - sums[top]

@@ -77,7 +77,7 @@ def test_a_slide(tmp_path, capsys, side, cause):
         ("qcnet", "surprise", 1, "damaged"),
         ("qcnet", "classes", [1, 2], "damaged"),
         ("qcnet", "patch_px", -5, "damaged"),
-        ("qcnet", "format", 2, "Upgrade"),
+        ("qcnet", "format", 99, "Upgrade"),
         ("state_dict", "trunk.1.bias", torch.full([2], torch.nan), "damaged"),
     ],
 )

@@ -1,9 +1,20 @@
 """`qcnet check`."""
 
+import re
+
 import numpy as np
+import pytest
 from PIL import Image
 
 from qcnet.core.geometry import Box
+from qcnet.formats.pyramid import write_pyramid
+from qcnet.imaging.synthetic import draw_tissue
+from qcnet.study.study import Study
+
+
+@pytest.fixture
+def model():
+    """Checking needs none."""
 
 
 def test_a_sound_slide_passes_and_nothing_is_left_behind(lab, capsys):
@@ -32,11 +43,30 @@ def test_every_fault_of_every_slide_is_named_in_one_run(lab, capsys):
     ]  # fmt: skip
 
 
+def test_without_the_alignment_check_candidates_are_still_read(lab, capsys):
+    manifest = lab.manifest(lab.slide())
+    Image.fromarray(np.flipud(lab.discs((512, 384), 5))).save(lab.folder / "a_low.png")
+    assert lab.run("check", manifest, "--check_alignment", "false") == 0
+    assert capsys.readouterr().out.count("its alignment was not checked") == 2
+    (lab.folder / "a_high.png").write_bytes(b"")
+    assert lab.run("check", manifest, "--check_alignment", "false") == 1
+
+
+def test_a_resolution_that_the_nuclei_contradict_is_a_doubt_and_no_fault(lab, capsys):
+    rgb, _ = draw_tissue((512, 512), 0.5, np.random.default_rng(0))
+    for name, mpp in {"right": 0.5, "coarse": 1.5, "fine": 0.17}.items():
+        write_pyramid(lab.folder / f"scans/{name}.tif", rgb, mpp)
+    assert lab.run("check", lab.folder / "scans") == 0
+    coarse, fine, right = re.split(r"\n(?=\w+: ok)", capsys.readouterr().out)
+    assert "? Its nuclei look too large for 1.5 µm/px" in coarse
+    assert "? Its nuclei look too small for 0.17 µm/px" in fine and "?" not in right
+
+
 def test_what_is_checked_into_a_study_is_not_done_again(lab):
     manifest = lab.manifest(lab.slide())
     assert lab.run("check", manifest, "--out", lab.out) == 0
     verdicts = {path: path.stat().st_mtime_ns for path in lab.out.glob("cache/alignment/*.json")}
-    assert lab.predict(manifest) == 0 and len(verdicts) == 2
+    assert len(Study.open(manifest, lab.out)) and len(verdicts) == 2
     assert {
         path: path.stat().st_mtime_ns for path in lab.out.glob("cache/alignment/*.json")
     } == verdicts
