@@ -23,6 +23,7 @@ _STEP = 2 ** (1 / 3)
 _SIGMAS_PX = [0.8 * _STEP**each for each in range(14)]
 _FAINTEST = 0.01
 _ENOUGH_SPOTS = 15
+_COARSEST_GRAIN = 1.2  # or in an image with no grain at all, the nuclei would pass for it
 
 
 def resolution_doubt(slide: Slide, corners: NDArray[np.int64]) -> str | None:
@@ -60,7 +61,8 @@ def size_in_octaves(slide: Slide, corners: NDArray[np.int64]) -> float | None:
     if weights.sum() ** 2 <= _ENOUGH_SPOTS * np.square(weights).sum():
         return None
     # A regression. The size of all spots, however faint, makes up for a soft or a grainy scan.
-    return 0.95 * _typical(sigmas, weights) - 0.73 * _typical(sigmas, sigmas) - 1.2
+    grain = min(_typical(sigmas, sigmas), _COARSEST_GRAIN)
+    return 0.95 * _typical(sigmas, weights) - 0.73 * grain - 1.2
 
 
 def _typical(sigmas: NDArray[np.float64], weights: NDArray[np.float64]) -> float:

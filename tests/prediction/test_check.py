@@ -8,7 +8,6 @@ from PIL import Image
 
 from qcnet.core.geometry import Box
 from qcnet.formats.pyramid import write_pyramid
-from qcnet.imaging.synthetic import draw_tissue
 from qcnet.study.study import Study
 
 
@@ -53,13 +52,13 @@ def test_without_the_alignment_check_candidates_are_still_read(lab, capsys):
 
 
 def test_a_resolution_that_the_nuclei_contradict_is_a_doubt_and_no_fault(lab, capsys):
-    rgb, _ = draw_tissue((512, 512), 0.5, np.random.default_rng(0))
-    for name, mpp in {"right": 0.5, "coarse": 1.5, "fine": 0.17}.items():
+    rgb = lab.painted((512, 384))
+    for name, mpp in {"right": 0.5, "coarse": 1.0, "fine": 0.25}.items():
         write_pyramid(lab.folder / f"scans/{name}.tif", rgb, mpp)
     assert lab.run("check", lab.folder / "scans") == 0
     coarse, fine, right = re.split(r"\n(?=\w+: ok)", capsys.readouterr().out)
-    assert "? Its nuclei look too large for 1.5 µm/px" in coarse
-    assert "? Its nuclei look too small for 0.17 µm/px" in fine and "?" not in right
+    assert "? Its nuclei look too large for 1 µm/px" in coarse
+    assert "? Its nuclei look too small for 0.25 µm/px" in fine and "?" not in right
 
 
 def test_what_is_checked_into_a_study_is_not_done_again(lab):
