@@ -48,6 +48,13 @@ COMMANDS = {
         "Compare learners and strategies against an oracle.",
         "qcnet.experiments.simulate_settings:SimulateSettings",
         work="qcnet.experiments.simulate:simulate",
+        unused=("audit_share", "who"),
+    ),
+    "tune": Command(
+        "Search for the best settings, on folds of patients.",
+        "qcnet.experiments.tune_settings:TuneSettings",
+        work="qcnet.experiments.tune:tune",
+        unused=("audit_share", "who"),
     ),
     "pretrain": Command(
         "Train a scorer from reference nuclei.",
