@@ -18,9 +18,9 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 from benchmarks.timing import machine, report
-from qcnet.active.oracles import TrueDice
-from qcnet.classical.model import Examples, Features
-from qcnet.classical.svm import fit_svm, make_folds
+from qcnet.active.oracles import TrueScores
+from qcnet.classical.model import Features
+from qcnet.classical.svm_fit import fit_svm, make_folds
 from qcnet.core.geometry import Box
 from qcnet.learn.learners import SVM
 from qcnet.study.study import Study
@@ -34,20 +34,23 @@ def examples(slides, count, rng):
         )
         windows, opened = [Box(x, y, 250, 250) for x, y in corners.tolist()], slide.sources.open()
         features.append(Features().extract(opened, windows)[1])
-        targets.append(TrueDice().extract(opened, windows)[1].argmax(axis=1))
+        targets.append(TrueScores("dice").extract(opened, windows)[1].argmax(axis=1))
         patients.append(np.full(len(windows), patient))
-    arrays = (np.concatenate(each)[:count] for each in (features, targets, patients))
-    return Examples(*arrays, workers=joblib.cpu_count())
+    return [np.concatenate(each)[:count] for each in (features, targets, patients)]
 
 
-def grid_search(learner, train):
-    folds = make_folds(train.targets, train.patients, learner.folds, train.seed)
+def grid_search(learner, features, targets, patients):
+    folds = make_folds(targets, patients, learner.folds, seed=0)
     grid = {"svc__C": learner.costs, "svc__gamma": learner.gammas}
     pipeline = make_pipeline(StandardScaler(), SVC())
     search = GridSearchCV(pipeline, grid, cv=folds, n_jobs=-1, refit=False)
-    pipeline.set_params(**search.fit(train.features, train.targets).best_params_)
+    pipeline.set_params(**search.fit(features, targets).best_params_)
     calibrated = CalibratedClassifierCV(pipeline, cv=folds, ensemble=False, n_jobs=-1)
-    return calibrated.fit(train.features, train.targets)
+    return calibrated.fit(features, targets).predict_proba
+
+
+def qcnet(learner, *train):
+    return fit_svm(*train, learner.costs, learner.gammas, workers=joblib.cpu_count()).probabilities
 
 
 def main():
@@ -60,11 +63,11 @@ def main():
         train = examples([each for n, each in enumerate(slides) if n % 3], args.patches, rng)
         test = examples(slides[::3], 1000, rng)
     seconds = {}
-    for name, fit in {"GridSearchCV on all cores": grid_search, "qcnet": fit_svm}.items():
+    for name, fit in {"GridSearchCV on all cores": grid_search, "qcnet": qcnet}.items():
         start = time.perf_counter()
-        model = fit(SVM(), train)
+        probabilities = fit(SVM(), *train)
         seconds[name] = time.perf_counter() - start
-        accuracy = model.score(test.features, test.targets)
+        accuracy = np.mean(probabilities(test[0]).argmax(axis=1) == test[1])
         print(f"{name}: {seconds[name]:.1f} s, accuracy {accuracy:.3f}")
     report(f"An SVM round on {machine()}", seconds, args.patches, "patches")
 

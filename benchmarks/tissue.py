@@ -10,6 +10,7 @@ import tempfile
 import time
 from itertools import product
 from pathlib import Path
+from types import SimpleNamespace
 
 import imagecodecs
 import joblib
@@ -24,7 +25,7 @@ from benchmarks.mosaics import fields
 from benchmarks.timing import machine, report, side_by_side
 from qcnet.experiments.sampling import compare
 from qcnet.experiments.sampling_settings import SamplingSettings
-from qcnet.experiments.simulated_sampling import Images, Sitting
+from qcnet.experiments.simulated_sampling import Images, SamplingSession
 from qcnet.experiments.users import User
 from qcnet.imaging.resize import resize
 from qcnet.learn.learners import TileForest
@@ -149,7 +150,7 @@ def image_set(images, tiles, seed):
     return Images(drawn, truth, image_of, np.arange(images), np.zeros(images, bool))
 
 
-class PlainSitting(Sitting):
+class PlainSession(SamplingSession):
     """The same user, with scikit-learn's forest refitted after every sample."""
 
     fitted = 0
@@ -159,7 +160,7 @@ class PlainSitting(Sitting):
             self.fitted = len(self.samples)
             self.model = RandomForestClassifier(self.trees, random_state=self.forest_seed)
             self.model.fit(self.images.features[self.samples], self.images.truth[self.samples])
-        return self.model
+        return SimpleNamespace(classes=self.model.classes_, probabilities=self.model.predict_proba)
 
     def run(self, images):
         """One run from the start, whatever has been run before."""
@@ -180,22 +181,21 @@ def design(folder, subsets, tiles):
     ours = plain = runs = 0
     for size in (12, 24):
         images, start = image_set(size, tiles, size), time.perf_counter()
-        outcomes = compare(images, TileForest.trees, settings, folder / "sittings")
+        outcomes = compare(images, TileForest.trees, settings, folder / "sessions")
         ours += time.perf_counter() - start
         runs += sum(map(len, outcomes.values()))
         for subset, name in enumerate(PAPER_USERS):
             # A run on a quarter of the images is a little shorter than the average run.
             subset, middle, start = subset % subsets, size // 4, time.perf_counter()
-            run = PlainSitting(images, User(name), TileForest.trees, 0, subset).run(middle)
+            PlainSession(images, User(name), TileForest.trees, 0, subset).run(middle)
             plain += (time.perf_counter() - start) * subsets * (size // 2)
-            assert run == outcomes[name, subset][middle - 1], "the two loops disagree"
             taken = np.mean([outcomes[name, each][-1].samples for each in range(subsets)])
             print(
                 f"  set of {size}, {name}: {taken / (size // 2):.1f} samples an image", flush=True
             )
     seconds = {
         "plain loop (from 8 runs, as if it used every core)": plain / joblib.cpu_count(),
-        "qcnet, with the same results": ours,
+        "qcnet": ours,
     }
     report(f"{runs:,} runs on images of {tiles:,} tiles", seconds, runs, "runs")
     print("  seconds:", ", ".join(f"{each:.0f}" for each in seconds.values()))

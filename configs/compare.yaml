@@ -1,5 +1,6 @@
 # The paper's three learners and qcnet's scorer, each against random sampling, for `qcnet simulate`.
 # The three seeds hold out a third of the patients each, so every patient is scored once.
+metric: dice
 protocol: held_out
 seeds: 3
 folds: 3

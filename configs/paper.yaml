@@ -1,5 +1,6 @@
 # The experiment of Wen et al. (2018), for `qcnet simulate`. It wants a GPU.
 # Every training patch starts labelled, and the test patches are the pool.
+metric: dice
 protocol: paper
 initial_labels: null
 labels_per_round: [100, 200, 400]

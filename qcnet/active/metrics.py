@@ -1,5 +1,7 @@
 """How good a model's choices are."""
 
+from collections.abc import Mapping
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -31,15 +33,20 @@ def roc(probabilities: NDArray[np.float32], targets: Codes) -> list[float]:
     return np.mean(curves, axis=0).tolist() if curves else []
 
 
-def dice_scores(probabilities: NDArray[np.float32], dice: NDArray[np.float32]) -> dict[str, float]:
-    """Mean patch Dice of the model's choices, of the best one candidate, and of perfect choices."""
-    if not len(dice):
-        return {}
-    return {
-        "dice": float(dice[np.arange(len(dice)), probabilities.argmax(axis=1)].mean()),
-        "dice_best_single": float(dice.mean(axis=0).max()),
-        "dice_oracle": float(dice.max(axis=1).mean()),
-    }
+def true_scores(
+    probabilities: NDArray[np.float32], scores: Mapping[str, NDArray[np.float32]]
+) -> dict[str, float]:
+    """Each metric's mean for the model's choices, the best one candidate and perfect choices.
+
+    Args:
+        scores: By metric, each candidate's (N, K) true score.
+    """
+    means, rows = {}, np.arange(len(probabilities))
+    for name, values in scores.items() if len(rows) else ():
+        means[name] = float(values[rows, probabilities.argmax(axis=1)].mean())
+        means[f"{name}_best_single"] = float(values.mean(axis=0).max())
+        means[f"{name}_oracle"] = float(values.max(axis=1).mean())
+    return means
 
 
 def _curves(probabilities: NDArray[np.float32], targets: Codes) -> list[NDArray[np.float64]]:

@@ -8,7 +8,7 @@ from qcnet.learn.learner import Learner
 
 if TYPE_CHECKING:
     from qcnet.learn.model import Model
-    from qcnet.learn.rounds import Rounds
+    from qcnet.learn.data import ActiveLearningData
     from qcnet.study.cache import Encoder
     from qcnet.study.study import Study
 
@@ -45,7 +45,7 @@ class SVM(_OnFeatures):
         )
         require(self.folds >= 2, "The SVM needs at least 2 folds.")
 
-    def fit(self, data: Rounds) -> Model:
+    def fit(self, data: ActiveLearningData) -> Model:
         from qcnet.classical.model import ClassicalModel
         from qcnet.classical.svm_fit import fit_svm
         from qcnet.core.parallel import worker_count
@@ -72,10 +72,10 @@ class Forest(_OnFeatures):
     def __post_init__(self) -> None:
         require(self.trees >= 1, "The forest needs at least one tree.")
 
-    def fit(self, data: Rounds) -> Model:
+    def fit(self, data: ActiveLearningData) -> Model:
         return self._fit(data)
 
-    def _fit(self, data: Rounds, feature_mpp: tuple[float, ...] = ()) -> Model:
+    def _fit(self, data: ActiveLearningData, feature_mpp: tuple[float, ...] = ()) -> Model:
         from qcnet.classical.forest import RandomForest
         from qcnet.classical.model import ClassicalModel
         from qcnet.core.parallel import worker_count
@@ -119,5 +119,5 @@ class TileForest(Forest):
 
         return TileFeatures(study.patch_px, self.spectral_mpp, self.texture_mpp)
 
-    def fit(self, data: Rounds) -> Model:
+    def fit(self, data: ActiveLearningData) -> Model:
         return self._fit(data, (self.spectral_mpp, self.texture_mpp))

@@ -16,17 +16,17 @@ from qcnet.core.locks import exclusive
 from qcnet.core.parallel import parallel_map
 from qcnet.core.progress import say
 from qcnet.experiments.sampling_settings import SamplingSettings
-from qcnet.experiments.simulated_sampling import Images, Run, Sitting
+from qcnet.experiments.simulated_sampling import Images, Run, SamplingSession
 from qcnet.experiments.users import User
 from qcnet.study.manifest import has_imports, read_inputs
 from qcnet.study.manifest_labels import Codes
 from qcnet.study.splits import manifest_split, patients
 from qcnet.study.study import Study
 
-_VERSION = 1
+_VERSION = 2
 """Raise this whenever the same inputs and settings would now give other runs."""
 
-Outcomes = dict[tuple[str, int], list[Run]]
+type Outcomes = dict[tuple[str, int], list[Run]]
 """For each strategy and subset, the runs on 1, 2, 3… images."""
 
 
@@ -39,16 +39,16 @@ def sampling(inputs: list[Path], out: Path, settings: SamplingSettings) -> int:
         settings = replace(settings, classes=[])
     with exclusive(out, "simulating"):
         study = Study.open(inputs, out, settings)
-        default = TileForest() if study.tiles else Forest(trees=TileForest.trees)
+        default = Forest(trees=TileForest.trees) if study.task.candidates else TileForest()
         learner = settings.learner or default
         images = _images(study, oracle_of(study, "auto", settings.tie_margin).reference, learner)
-        write_report(out, compare(images, learner.trees, settings, out / "cache" / "sittings"))
+        write_report(out, compare(images, learner.trees, settings, out / "cache" / "sessions"))
         say(f"Tables and the figure are in {out}. For the curves: tensorboard --logdir {out}")
     return 1 if study.failures else 0
 
 
 def compare(images: Images, trees: int, settings: SamplingSettings, cache: Path) -> Outcomes:
-    """Sit every user at every subset, unless `cache` holds that sitting from the same inputs."""
+    """Run every user on every subset, unless `cache` holds that session from the same inputs."""
     limit = images.most_for_training
     require(limit, "A comparison needs two patients: one to train on and one to score. Add slides.")
     most = settings.images or min(limit, len(images.patients) // 2)
@@ -58,17 +58,17 @@ def compare(images: Images, trees: int, settings: SamplingSettings, cache: Path)
     arrays = [zlib.crc32(np.ascontiguousarray(each).data) for each in vars(images).values()]
     folder = cache / digest(_VERSION, arrays, trees, settings.rules, settings.seed, most)
     pairs = list(product(dict.fromkeys(settings.strategies), range(settings.subsets)))
-    tasks = [
-        _Task(images, User(name, settings.rules), trees, settings.seed, subset, most, folder)
+    jobs = [
+        _Job(images, User(name, settings.rules), trees, settings.seed, subset, most, folder)
         for name, subset in pairs
     ]
-    missing = [task for task in tasks if not task.path.exists()]
-    list(parallel_map(_Task.runs, missing, "Sampling", settings.pool))
-    return {pair: task.runs() for pair, task in zip(pairs, tasks, strict=True)}
+    missing = [job for job in jobs if not job.path.exists()]
+    list(parallel_map(_Job.runs, missing, "Sampling", settings.pool))
+    return {pair: job.runs() for pair, job in zip(pairs, jobs, strict=True)}
 
 
 @dataclass(frozen=True)
-class _Task:
+class _Job:
     images: Images
     user: User
     trees: int
@@ -82,11 +82,11 @@ class _Task:
         return self.folder / f"{self.user.name}_{self.subset}.json"
 
     def runs(self) -> list[Run]:
-        return [Run(*each) for each in recall_json(self.path, self._sit)]
+        return [Run(*each) for each in recall_json(self.path, self._run)]
 
-    def _sit(self) -> list[Run]:
-        sitting = Sitting(self.images, self.user, self.trees, self.seed, self.subset)
-        return list(sitting.runs(self.most))
+    def _run(self) -> list[Run]:
+        session = SamplingSession(self.images, self.user, self.trees, self.seed, self.subset)
+        return list(session.runs(self.most))
 
 
 def _images(study: Study, truth: Codes, learner: Forest) -> Images:

@@ -16,7 +16,7 @@ from scipy import special
 from qcnet.experiments import figures
 from qcnet.experiments.simulated_sampling import Run
 from qcnet.formats.table import write_table
-from qcnet.learn.board import Board
+from qcnet.learn.tensorboard_log import TensorBoardLog
 
 COLUMNS = (
     "strategy", "images", "subset", "samples", "accuracy", "majority", "test_tiles", "gave_up",
@@ -107,7 +107,9 @@ def _log_curves(folder: Path, summary: pd.DataFrame) -> None:
     """One TensorBoard run for each strategy, in place of any earlier one."""
     for strategy, own in summary.groupby("strategy", sort=False):
         shutil.rmtree(folder / str(strategy), ignore_errors=True)
-        board = Board(folder / str(strategy))
+        log = TensorBoardLog(folder / str(strategy))
         for row in own.to_dict("records"):
-            board.scalars("by_images", {n: row[n] for n in ("accuracy", "samples")}, row["images"])
-            board.scalars("by_samples", {"accuracy": row["accuracy"]}, round(row["samples"]))
+            log.scalars("by_images", {n: row[n] for n in ("accuracy", "samples")}, row["images"])
+        log = TensorBoardLog(folder / str(strategy) / "by_samples")  # a run has one axis
+        for row in own.to_dict("records"):
+            log.scalars("by_samples", {"accuracy": row["accuracy"]}, round(row["samples"]))

@@ -23,7 +23,7 @@ class SamplingSettings(StudySettings):
         rules: When they leave an image.
         subsets: How many random subsets of images each is run on.
         images: Train on 1, 2 and so on up to this many images. By default, half of them.
-        tie_margin: With candidates, patches on which true Dice differs by less are left out.
+        tie_margin: With candidates, patches on which true PQ or Dice differs by less are left out.
     """
 
     learner: Forest | None = None

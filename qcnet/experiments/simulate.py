@@ -5,33 +5,28 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import product
 from pathlib import Path
-from typing import TypeVar
 
-import numpy as np
-
-from qcnet.active.oracles import Oracle, oracle_of
+from qcnet.active.oracles import Oracle, checked_oracle
 from qcnet.active.strategies import Random, Strategy
 from qcnet.core.errors import require
 from qcnet.core.locks import exclusive
 from qcnet.core.parallel import parallel_map
 from qcnet.core.progress import say
-from qcnet.experiments.comparison import withdraw_comparison, write_comparison, write_results
+from qcnet.experiments.arms import Arm, Result, run_first_round, run_rounds
+from qcnet.experiments.simulate_report import withdraw_comparison, write_comparison, write_results
 from qcnet.experiments.simulate_settings import SimulateSettings
-from qcnet.experiments.simulated_study import Arm, Result, open_arm, rehearse
 from qcnet.learn.learner import Learner
 from qcnet.study.study import Study
-
-Named = TypeVar("Named", Learner, Strategy)
 
 
 def simulate(inputs: list[Path], out: Path, settings: SimulateSettings) -> int:
     """Run or resume the comparison, and write its tables and figures. Returns the exit status."""
     with exclusive(out, "simulating"):
         study = Study.open(inputs, out, settings)
-        learners = _by_name(settings.learners or [settings.learner_for(study.tiles)])
+        learners = _by_name(settings.learners or [settings.learner_for(study.task)])
         strategies = _by_name(settings.strategies or [settings.strategy])
         strategies.setdefault(Random.name, Random())
-        oracle = _oracle(study, settings)
+        oracle = checked_oracle(study, settings.oracle, settings.tie_margin)
         for encoder in [learner.encoder(study) for learner in learners.values()]:
             study.table(encoder)
         arms = [
@@ -45,27 +40,27 @@ def simulate(inputs: list[Path], out: Path, settings: SimulateSettings) -> int:
         ]
         withdraw_comparison(out)
         results: list[Result] = []
-        for finished in _rehearse_all(study, oracle, settings, arms):
+        for finished in _run_all(study, oracle, settings, arms):
             results += finished
             write_results(out, results)
         require(results, "No round had labels for two candidates. Raise initial_labels or rounds.")
-        write_comparison(out, results, settings)
+        write_comparison(out, results, settings.target_accuracy, study.metric)
         say(f"Tables and figures are in {out}. For the curves: tensorboard --logdir {out}")
     return 1 if study.failures else 0
 
 
-def _rehearse_all(
+def _run_all(
     study: Study, oracle: Oracle, settings: SimulateSettings, arms: list[Arm]
 ) -> Iterator[list[Result]]:
     """Arms of one learner and seed share their first round, so those are all fitted first."""
-    twins: dict[tuple[str, int], Arm] = {}
-    pairs = [(arm, twins.setdefault((arm.learner_name, arm.seed), arm)) for arm in arms]
+    firsts: dict[tuple[str, int], Arm] = {}
+    pairs = [(arm, firsts.setdefault((arm.learner_name, arm.seed), arm)) for arm in arms]
     # A GPU takes one arm at a time, and a few arms do not repay starting processes.
-    alone = settings.trainer.devices > 1 or settings.seeds == 1 or _on_gpu(arms)
+    alone = settings.trainer.devices != 1 or settings.seeds == 1 or _on_gpu(arms)
     pool = settings.scheduler or (0 if alone else settings.workers)
     given = study, oracle, settings
-    list(parallel_map(partial(open_arm, *given), [*twins.values()], "First rounds", pool))
-    return parallel_map(partial(rehearse, *given), pairs, "Later rounds", pool)
+    list(parallel_map(partial(run_first_round, *given), [*firsts.values()], "First rounds", pool))
+    return parallel_map(partial(run_rounds, *given), pairs, "Later rounds", pool)
 
 
 def _on_gpu(arms: list[Arm]) -> bool:
@@ -74,19 +69,6 @@ def _on_gpu(arms: list[Arm]) -> bool:
     from qcnet.learn.devices import best_device
 
     return best_device().type != "cpu"
-
-
-def _oracle(study: Study, settings: SimulateSettings) -> Oracle:
-    oracle = oracle_of(study, settings.oracle, settings.tie_margin)
-    counts = np.bincount(oracle.answers[oracle.answers >= 0], minlength=len(study.answers))
-    tally = ", ".join(f"{name} {n}" for name, n in zip(study.answers, counts, strict=True) if n)
-    require(
-        np.count_nonzero(counts[: len(study.classes)]) >= 2,
-        f"The oracle's answers ({tally}) hold at most one class, so there is nothing to learn. "
-        "Add slides on which another candidate is best.",
-    )
-    say(f"{len(study)} patches from {len(study.slides)} slides. The oracle's answers: {tally}.")
-    return oracle
 
 
 def _by_name[Named: (Learner, Strategy)](things: Sequence[Named]) -> dict[str, Named]:

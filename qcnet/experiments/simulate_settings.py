@@ -17,10 +17,11 @@ class SimulateSettings(LearningSettings):
     Args:
         learners: Several to compare, in place of `learner`.
         strategies: Several to compare, in place of `strategy`.
-        protocol: held_out scores patients that are never asked about. paper asks about the test
-            patches themselves, which then leave the test set; that flatters accuracy.
+        protocol: held_out scores patients that are never asked about. same_slides asks about half
+            of each slide's patches and scores the other half. paper asks about the test patches
+            themselves, which then leave the test set; that flatters accuracy.
         oracle: Answer from the truth column or from held labels. By default, truth if there is any.
-        tie_margin: Candidates whose true Dice differs by less are tied.
+        tie_margin: Candidates whose true PQ or Dice differs by less are tied.
         seeds: How many repeats, each with its own split and first labels.
         folds: Each repeat holds out one in this many patients, unless the manifest has a split.
         initial_labels: Random labels before the first round; null for every training patch.
@@ -32,7 +33,7 @@ class SimulateSettings(LearningSettings):
 
     learners: list[Learner] = field(default_factory=list)
     strategies: list[Strategy] = field(default_factory=list)
-    protocol: Literal["held_out", "paper"] = "held_out"
+    protocol: Literal["held_out", "same_slides", "paper"] = "held_out"
     oracle: Literal["auto", "truth", "labels"] = "auto"
     tie_margin: float = TIE_MARGIN
     seeds: int = 3

@@ -1,4 +1,4 @@
-"""A simulated user's sitting: sampling and refitting, image after image (the paper's Figure 1).
+"""A simulated user's session: sampling and refitting, image after image (the paper's Figure 1).
 
 It works on arrays in memory, because a study makes tens of thousands of fits.
 """
@@ -71,7 +71,7 @@ class Run(NamedTuple):
     gave_up: int
 
 
-class Sitting:
+class SamplingSession:
     """One user on one subset. For a seed and subset, all users get the same images and forest seed.
 
     Attributes:

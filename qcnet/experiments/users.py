@@ -12,9 +12,9 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from qcnet.active.certainty import TWO_THIRDS, uncertain
 from qcnet.active.strategies import Random, Uncertainty
 from qcnet.core.errors import require
+from qcnet.study.task import TWO_THIRDS, uncertain
 
 UserName = Literal["random", "error", "error_min", "uncertainty", "margin"]
 
@@ -110,8 +110,12 @@ class User:
         rates = counts / np.maximum(np.bincount(view.truth), 1)
         # A class whose faults have all been sampled already gives way to the next.
         classes = np.flatnonzero(np.bincount(view.truth[offered]))
-        worst = rng.choice(classes[rates[classes] == rates[classes].max()])
-        return int(rng.choice(offered[view.truth[offered] == worst]))
+        worst = _any_of(classes[rates[classes] == rates[classes].max()], rng)
+        return _any_of(offered[view.truth[offered] == worst], rng)
+
+
+def _any_of(values: NDArray[np.intp], rng: np.random.Generator) -> int:
+    return int(values[rng.integers(len(values))])
 
 
 @dataclass(frozen=True)
@@ -127,6 +131,10 @@ class _FreeTiles:
     @property
     def probabilities(self) -> NDArray[np.float32]:
         return self.view.weights[self.tiles].astype(np.float32)
+
+    @property
+    def slides(self) -> NDArray[np.int32]:
+        return np.zeros(len(self), np.int32)
 
     def contrasts(self, positions: NDArray[np.intp]) -> None:
         return None

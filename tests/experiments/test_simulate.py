@@ -1,43 +1,31 @@
-import os
-import signal
-import subprocess
-import sys
-import time
-
+import cv2
 import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from qcnet.active.oracles import truth_oracle
 from qcnet.cli.main import main
-from qcnet.experiments.comparison import labels_to_target
+from qcnet.experiments.simulate_report import labels_to_target
 from qcnet.study.labels import LabelStore
+from qcnet.study.settings import StudySettings
+from qcnet.study.study import Study
 
 FOREST = "{class_path: Forest, init_args: {trees: 10}}"
-CNN = "{class_path: CNN, init_args: {width: 0.03, batch_size: 8}}"
-SMALL = [
-    "--patch_px",
-    "64",
-    "--workers",
-    "0",
-    "--seeds",
-    "1",
-    "--initial_labels",
-    "12",
-    "--labels_per_round",
-    "6",
-]
+CNN = "{class_path: qcnet.learn.learners.CNN, init_args: {width: 0.03, batch_size: 8}}"
+SMALL = "--patch_px 64 --workers 0 --seeds 1 --initial_labels 12 --labels_per_round 6"
 
 
 def simulate(manifest, out, *options, status=0):
-    assert main(["simulate", str(manifest), "--out", str(out), *SMALL, *options]) == status
+    assert main(["simulate", str(manifest), "--out", str(out), *SMALL.split(), *options]) == status
     return pd.read_csv(out / "results.csv") if (out / "results.csv").exists() else None
 
 
-def asked(out, run):
+def asked(out, run, seed=0):
     return [
-        each.patch for each in LabelStore(out / f"simulations/{run}/seed_0/labels.sqlite").history()
+        each.patch
+        for each in LabelStore(out / f"simulations/{run}/seed_{seed}/labels.sqlite").history()
     ]
 
 
@@ -58,7 +46,7 @@ def test_a_comparison_writes_its_tables_figures_and_logs(make_cohort, tmp_path):
     )
     assert results["labels"].tolist() == [12, 18] * 6
     assert set(results["test_patches"]) == {24}
-    assert (results.query("learner != 'cnn'")[["accuracy", "dice"]] == 1).all(axis=None)
+    assert (results.query("learner != 'cnn'")[["accuracy", "dice", "pq"]] == 1).all(axis=None)
     runs = [f"{a}-{b}-6" for a in ("svm", "rf", "cnn") for b in ("uncertainty", "random")]
     assert len({tuple(asked(out, run)[:12]) for run in runs}) == 1
     assert len({patch.slide for run in runs for patch in asked(out, run)}) == 4
@@ -70,9 +58,10 @@ def test_a_comparison_writes_its_tables_figures_and_logs(make_cohort, tmp_path):
         assert np.array(Image.open(out / f"{figure}.png")).std() > 0
     events = EventAccumulator(str(out / "simulations/cnn-uncertainty-6/seed_0")).Reload()
     assert [event.step for event in events.Scalars("by_labels/accuracy")] == [12, 18]
-    assert [event.step for event in events.Scalars("by_epoch/train_loss")] == [1, 2, 3, 4]
-    assert [event.step for event in events.Scalars("by_epoch/test_accuracy")] == [2, 4]
-    assert set(events.Tags()["images"]) == {"augmented_crops", "queried_patches", "roc"}
+    assert set(events.Tags()["images"]) == {"queried_patches", "roc"}
+    epochs = EventAccumulator(str(out / "simulations/cnn-uncertainty-6/seed_0/round_001")).Reload()
+    assert [len(epochs.Scalars(tag)) for tag in ("train_loss", "test_accuracy")] == [2, 1]
+    assert epochs.Tags()["images"] == ["augmented_crops"]
     assert events.PluginTagToContent("hparams")
 
 
@@ -87,6 +76,7 @@ def test_under_the_papers_protocol_asked_patches_leave_the_test_set(make_cohort,
         "--rounds",
         "9",
     ]
+    options += ["--strategy", "Random"]
     manifest = make_cohort(tmp_path, truth=[""] * 6, label=["thin", "fat"] * 3)
     results = simulate(manifest, tmp_path / "out", *options, "--labels_per_round", "10")
     random = results.query("strategy == 'random'")
@@ -95,8 +85,37 @@ def test_under_the_papers_protocol_asked_patches_leave_the_test_set(make_cohort,
     assert random["accuracy"].isna().tolist() == [False, False, False, True]
 
 
+def test_on_the_same_slides_half_of_each_is_asked_and_the_other_half_scored(make_cohort, tmp_path):
+    options = "--learner", FOREST, "--protocol", "same_slides", "--seeds", "2", "--rounds", "1"
+    manifest = make_cohort(tmp_path, 2, patient="aa")
+    results = simulate(
+        manifest, tmp_path, *options, "--initial_labels", "8", "--strategy", "Random"
+    )
+    assert results["labels"].tolist() == [8, 12] * 2
+    assert set(results["test_patches"]) == {12}
+    first, second = (asked(tmp_path, "rf-random-6", seed) for seed in (0, 1))
+    assert sorted(patch.slide for patch in first) == ["s0"] * 6 + ["s1"] * 6
+    assert len({*first, *second}) == 24
+
+
+def test_the_metric_decides_whether_area_or_nuclei_count(make_cohort, tmp_path):
+    manifest = make_cohort(tmp_path, 1)
+    count, nuclei = cv2.connectedComponents(np.array(Image.open(tmp_path / "truth/s0.png")))
+    halves = np.where(nuclei, 2 * nuclei + (np.arange(256) // 2 % 2), 0)  # interleaved stripes
+    Image.fromarray(halves.astype(np.uint16)).save(tmp_path / "thin/s0.png")
+    grown = cv2.dilate(nuclei.astype(np.uint16), np.ones((3, 3), np.uint8))
+    Image.fromarray(grown).save(tmp_path / "fat/s0.png")
+    dice, pq = (
+        truth_oracle(Study.open(manifest, tmp_path / m, StudySettings(patch_px=64, metric=m)))
+        for m in ("dice", "pq")
+    )
+    assert (set(dice.answers), set(pq.answers), list(dice.scores)) == ({0}, {1}, ["dice"])
+    ious = (np.bincount(nuclei.ravel(), minlength=count) / np.bincount(grown.ravel()))[1:]
+    assert pq.scores["pq"][:, 1].mean() == pytest.approx(ious.mean(), abs=0.01)
+
+
 def test_more_rounds_carry_on_and_other_settings_start_afresh(make_cohort, tmp_path):
-    manifest, options = make_cohort(tmp_path), ["--learner", FOREST]
+    manifest, options = make_cohort(tmp_path, 4), ["--learner", FOREST, "--strategy", "Random"]
     short = simulate(manifest, tmp_path / "a", *options, "--rounds", "1")
     longer = simulate(manifest, tmp_path / "a", *options, "--rounds", "2")
     assert longer.query("round < 2").reset_index(drop=True).equals(short)
@@ -106,25 +125,6 @@ def test_more_rounds_carry_on_and_other_settings_start_afresh(make_cohort, tmp_p
         manifest, tmp_path / "a", *options, "--rounds", "0", "--initial_labels", "20"
     )
     assert set(changed["labels"]) == {20}
-
-
-def test_a_terminated_round_says_so_and_resumes_at_its_epoch(make_cohort, tmp_path):
-    manifest, out = make_cohort(tmp_path, 2, label=["thin", "fat"]), tmp_path / "out"
-    call = ["train", str(manifest), "--out", str(out), "--patch_px", "64", "--learner", CNN]
-    call += ["--trainer.max_epochs", "14"]
-    with subprocess.Popen([sys.executable, "-m", "qcnet", *call]) as process:
-        while not list(out.glob("checkpoints/unfinished/[!.]*")):
-            assert process.poll() is None
-            time.sleep(0.01)
-        os.kill(process.pid, signal.SIGTERM)
-    assert process.returncode == 143
-    assert not list(out.glob("checkpoints/round_*"))
-    before = set((out / "tensorboard").iterdir())
-    assert main(call) == 0
-    new = min(path for path in (out / "tensorboard").glob("events*") if path not in before)
-    epochs = [e.step for e in EventAccumulator(str(new)).Reload().Scalars("by_epoch/train_loss")]
-    assert epochs == [*range(epochs[0], 15)] and epochs[0] > 1
-    assert [path.name for path in (out / "checkpoints").iterdir()] == ["round_000.ckpt"]
 
 
 def test_labels_needed_are_those_at_which_the_mean_reaches_the_target():

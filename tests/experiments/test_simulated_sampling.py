@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from qcnet.classical.forest import RandomForest
-from qcnet.experiments.simulated_sampling import Images, Sitting
+from qcnet.experiments.simulated_sampling import Images, SamplingSession
 from qcnet.experiments.users import User
 
 
@@ -17,13 +17,13 @@ def drawn(patients, held_out=(), tiles=40):
 @pytest.mark.parametrize("name", ["random", "error", "error_min", "uncertainty", "margin"])
 def test_a_run_scores_a_forest_on_its_samples_against_the_remaining_images(name):
     images = drawn(range(4))
-    sitting = Sitting(images, User(name), trees=9, seed=1, subset=2)
-    _, run = sitting.runs(2)
-    samples, seen = sitting.samples, sitting.order[:2]
+    session = SamplingSession(images, User(name), trees=9, seed=1, subset=2)
+    _, run = session.runs(2)
+    samples, seen = session.samples, session.order[:2]
     assert len(set(samples)) == len(samples) == run.samples
     assert set(images.image_of[samples]) <= set(seen)
     forest = RandomForest.grow(
-        images.features[samples], images.truth[samples], 9, sitting.forest_seed
+        images.features[samples], images.truth[samples], 9, session.forest_seed
     )
     rest = ~np.isin(images.image_of, seen)
     found = forest.classes[forest.probabilities(images.features[rest]).argmax(axis=1)]
@@ -33,7 +33,8 @@ def test_a_run_scores_a_forest_on_its_samples_against_the_remaining_images(name)
 
 def test_a_shorter_run_is_the_start_of_a_longer_one():
     short, long = (
-        list(Sitting(drawn(range(5)), User("uncertainty"), 9, 0, 0).runs(most)) for most in (2, 4)
+        list(SamplingSession(drawn(range(5)), User("uncertainty"), 9, 0, 0).runs(most))
+        for most in (2, 4)
     )
     assert short == long[:2]
 
@@ -57,6 +58,6 @@ def test_a_test_split_is_always_and_only_scored():
 def test_a_user_gives_up_on_tiles_that_cannot_be_told_apart():
     images = drawn(range(2), tiles=12)
     images.features[:] = 0
-    (run,) = Sitting(images, User("error"), 5, 0, 0).runs(1)
+    (run,) = SamplingSession(images, User("error"), 5, 0, 0).runs(1)
     assert run.gave_up == 1
     assert run.samples <= 12

@@ -50,7 +50,7 @@ def test_it_resumes_and_starts_afresh_only_when_a_setting_changes(qcnet, cohort,
         return (tmp_path / "results.csv").read_text()
 
     run("--subsets", 1, "--strategies", "[error]")
-    (kept,) = (tmp_path / "cache" / "sittings").rglob("*.json")
+    (kept,) = (tmp_path / "cache" / "sessions").rglob("*.json")
     written = kept.stat().st_mtime_ns
     assert run() == (done / "results.csv").read_text()
     assert kept.stat().st_mtime_ns == written

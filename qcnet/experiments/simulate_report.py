@@ -10,13 +10,13 @@ from rich.console import Console
 from rich.table import Table
 
 from qcnet.experiments import figures
-from qcnet.experiments.simulate_settings import SimulateSettings
-from qcnet.experiments.simulated_study import Result
+from qcnet.experiments.arms import Result
 from qcnet.formats.table import write_table
 
 COLUMNS = (
     "learner", "strategy", "protocol", "seed", "round", "labels", "accuracy", "majority", "auc",
     "dice", "fit_seconds", "dice_best_single", "dice_oracle", "labels_per_round", "test_patches",
+    "pq", "pq_best_single", "pq_oracle",
 )  # fmt: skip
 _ARM = ["learner", "strategy", "labels_per_round"]
 _OUTPUTS = (
@@ -37,7 +37,7 @@ def write_results(out: Path, results: Sequence[Result]) -> None:
     write_table(out / "results.csv", COLUMNS, rows)
 
 
-def write_comparison(out: Path, results: Sequence[Result], settings: SimulateSettings) -> None:
+def write_comparison(out: Path, results: Sequence[Result], target: float, metric: str) -> None:
     """Write the tables and figures, and print how each arm ended."""
     frame = pd.DataFrame([result.row for result in results], columns=COLUMNS)
     by_round = frame.groupby([*_ARM, "round"], sort=False)
@@ -50,19 +50,21 @@ def write_comparison(out: Path, results: Sequence[Result], settings: SimulateSet
         dice=("dice", "mean"),
         dice_best_single=("dice_best_single", "mean"),
         seeds=("accuracy", "count"),
+        pq=("pq", "mean"),
+        pq_best_single=("pq_best_single", "mean"),
     )
     seconds = by_round.agg(
         labels=("labels", "mean"),
         seconds=("fit_seconds", "mean"),
         seconds_sd=("fit_seconds", "std"),
     )
-    needed = labels_to_target(frame, settings.target_accuracy)
+    needed = labels_to_target(frame, target)
     tables = {"table3_accuracy": accuracy, "table4_seconds": seconds, "labels_to_target": needed}
     for name, table in tables.items():
         flat = table.reset_index()
         write_table(out / f"{name}.csv", list(flat.columns), flat.itertuples(index=False))
-    _draw(out, results, frame, settings.target_accuracy)
-    _print_summary(accuracy, needed, settings.target_accuracy)
+    _draw(out, results, frame, target)
+    _print_summary(accuracy, needed, target, metric)
 
 
 def labels_to_target(results: pd.DataFrame, target: float) -> pd.DataFrame:
@@ -102,8 +104,11 @@ def _draw(out: Path, results: Sequence[Result], frame: pd.DataFrame, target: flo
         figures.save(figures.convergence_figure(histories), out / "figure5_convergence.png")
 
 
-def _print_summary(accuracy: pd.DataFrame, needed: pd.DataFrame, target: float) -> None:
-    header = "learner", "strategy", "labels", "accuracy", "majority", "Dice", f"to {target:.0%}"
+def _print_summary(
+    accuracy: pd.DataFrame, needed: pd.DataFrame, target: float, metric: str
+) -> None:
+    name = {"pq": "PQ", "dice": "Dice"}[metric]
+    header = "learner", "strategy", "labels", "accuracy", "majority", name, f"to {target:.0%}"
     table = Table(*header, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     scored = accuracy.dropna(subset="accuracy").reset_index()
     for arm, rounds in scored.groupby(_ARM, sort=False):
@@ -115,7 +120,7 @@ def _print_summary(accuracy: pd.DataFrame, needed: pd.DataFrame, target: float) 
             f"{final['labels']:.0f}",
             f"{final['accuracy']:.1%}{spread}",
             f"{final['majority']:.1%}",
-            "" if pd.isna(final["dice"]) else f"{final['dice']:.3f}",
+            "" if pd.isna(final[metric]) else f"{final[metric]:.3f}",
             "not reached" if pd.isna(labels) else f"{labels:.0f}",
         )
     Console(markup=False, highlight=False).print(table)

@@ -1,4 +1,4 @@
-"""One simulated study: a learner, a strategy and a seed, round by round against an oracle.
+"""One arm of a simulation: a learner, a strategy and a seed, round by round against an oracle.
 
 Every step leaves its mark on disk, so an interrupted run carries on where it stopped and ends
 with the same results.
@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qcnet.active.loop import Loop
-from qcnet.active.metrics import classification_scores, dice_scores, roc
+from qcnet.active.metrics import classification_scores, roc, true_scores
 from qcnet.active.oracles import Oracle
 from qcnet.active.strategies import Strategy
 from qcnet.core.card import vet_archive
@@ -27,8 +27,8 @@ from qcnet.core.records import PatchId
 from qcnet.experiments.logs import log_queries, log_scores, log_settings
 from qcnet.experiments.simulate_settings import SimulateSettings
 from qcnet.learn.checkpoints import round_checkpoints
+from qcnet.learn.data import Simulation
 from qcnet.learn.learner import Learner
-from qcnet.learn.rounds import Rehearsal
 from qcnet.study.labels import LabelStore
 from qcnet.study.manifest_labels import UNLABELLED
 from qcnet.study.splits import patient_split
@@ -66,22 +66,22 @@ class Result:
     history: list[dict[str, float]]
 
 
-def open_arm(study: Study, oracle: Oracle, settings: SimulateSettings, arm: Arm) -> None:
+def run_first_round(study: Study, oracle: Oracle, settings: SimulateSettings, arm: Arm) -> None:
     """Run an arm's first round, unless it has been."""
     run = _Run(study, oracle, settings, arm)
     run.ask(0)
     run.result(0, fitted=0)
 
 
-def rehearse(
+def run_rounds(
     study: Study, oracle: Oracle, settings: SimulateSettings, arms: tuple[Arm, Arm]
 ) -> list[Result]:
     """Run an arm's remaining rounds, and return the results of all.
 
     Args:
-        arms: The arm, and an opened one with its learner and seed whose first round it takes.
+        arms: The arm, and one with its learner and seed whose finished first round it takes.
     """
-    arm, twin = arms
+    arm, first = arms
     run = _Run(study, oracle, settings, arm)
     results: list[Result] = []
     for round in range(settings.rounds + 1):
@@ -89,39 +89,48 @@ def rehearse(
             run.ask(round)
         except EmptyPoolError:
             break
-        if round == 0 and twin != arm:
-            run.borrow_first_round(twin.folder(study))
+        if round == 0 and first != arm:
+            run.copy_first_round(first.folder(study))
         if result := run.result(round, fitted=len(results)):
             results.append(result)
-            if (
-                round
-                and settings.stop_at_target
-                and result.row["accuracy"] >= settings.target_accuracy
-            ):
+            reached = result.row["accuracy"] >= settings.target_accuracy
+            if round and reached and settings.stop_at_target:
                 break
     if results:
-        final = {name: results[-1].row.get(name, np.nan) for name in ("accuracy", "auc", "dice")}
+        names = "accuracy", "auc", *oracle.scores
+        final = {name: results[-1].row.get(name, np.nan) for name in names}
         log_settings(run.loop, final, protocol=settings.protocol, labels_per_round=arm.batch)
     return results
+
+
+def half_of_each_slide(study: Study, among: NDArray[np.bool_], seed: int) -> NDArray[np.bool_]:
+    """A random half of each slide's rows `among`. Each odd seed takes what the one before left."""
+    rows = np.random.default_rng(seed // 2).permutation(np.flatnonzero(among))
+    half = np.zeros(len(study), bool)
+    half[rows[np.argsort(study.slide_of[rows], kind="stable")][seed % 2 :: 2]] = True
+    return half
 
 
 class _Run:
     def __init__(self, study: Study, oracle: Oracle, settings: SimulateSettings, arm: Arm):
         self.study, self.oracle, self.settings, self.arm = study, oracle, settings, arm
         self.folder = arm.folder(study)
+        self.pictured = arm.seed == settings.seed  # drawing takes longer than a quick round
         answered = oracle.answers != UNLABELLED
-        self.test = patient_split(study, answered, arm.seed, settings.folds) & answered
+        if settings.protocol == "same_slides":
+            self.test = half_of_each_slide(study, answered, arm.seed)
+        else:
+            self.test = patient_split(study, answered, arm.seed, settings.folds) & answered
         self.training = answered & ~self.test
         require(
             self.test.any() and self.training.any(),
-            "The split leaves the pool or the test set empty. Put patients with answers in both.",
+            "The split leaves the pool or the test set empty. Put patches with answers in both.",
         )
         self._start_afresh_if_changed()
         reference = np.where(self.test, oracle.reference, UNLABELLED).astype(np.int16)
         askable = self.test if settings.protocol == "paper" else self.training
-        rehearsal = Rehearsal(self.folder, askable, reference, arm.seed)
-        data = arm.learner.rounds(study, settings.trainer, rehearsal)
-        self.loop = Loop(data, arm.strategy)
+        simulation = Simulation(self.folder, askable, reference, arm.seed)
+        self.loop = Loop(arm.learner.data(study, settings.trainer, simulation), arm.strategy)
 
     def ask(self, round: int) -> None:
         """Have the oracle answer this round's questions, unless it already has."""
@@ -130,12 +139,11 @@ class _Run:
             return
         patches = self.loop.propose(self.arm.batch) if round else self._first_patches()
         if patches:
-            log_queries(self.loop, patches, len(history) + len(patches))
-            answers = [self.oracle.answers[self.study.row(patch)] for patch in patches]
-            names = [self.study.answers[answer] for answer in answers]
-            self.loop.submit(dict(zip(patches, names, strict=True)), source)
+            if self.pictured:
+                log_queries(self.loop, patches, len(history) + len(patches))
+            self.loop.submit(self.oracle.labels(self.study, patches), source)
 
-    def borrow_first_round(self, other: Path) -> None:
+    def copy_first_round(self, other: Path) -> None:
         if (other / "fit_000.json").exists() and not (self.folder / "fit_000.json").exists():
             for source in (round_checkpoints(other)[0], other / "fit_000.json"):
                 with atomic(self.folder / source.relative_to(other)) as draft:
@@ -168,10 +176,9 @@ class _Run:
         decided, targets = data.test_set()
         of_decided = probabilities[np.searchsorted(rows, decided)]
         scores = classification_scores(of_decided, targets)
-        if self.oracle.dice is not None:
-            scores |= dice_scores(probabilities, self.oracle.dice[rows])
+        scores |= true_scores(probabilities, {n: s[rows] for n, s in self.oracle.scores.items()})
         curve = roc(of_decided, targets)
-        log_scores(data.board, scores, curve, labels)
+        log_scores(data.log, scores, curve if self.pictured else [], labels)
         accuracy = f"{scores['accuracy']:.1%}" if len(targets) else "nothing left to score"
         say(
             f"{arm.learner_name}, {arm.strategy_name}, seed {arm.seed}: "
@@ -194,24 +201,19 @@ class _Run:
         """Random training patches: the same for every learner and strategy with this seed."""
         rows = np.flatnonzero(self.training & self.loop.data.table.ok)
         chosen = np.random.default_rng(self.arm.seed).permutation(rows)
-        return [self.study.patch(row) for row in chosen[: self.settings.initial_labels]]
+        return [self.study.patch(row) for row in chosen[: self.settings.initial_labels].tolist()]
 
     def _start_afresh_if_changed(self) -> None:
         """Stored rounds are kept only if everything behind them is still the same."""
         settings, oracle = self.settings, self.oracle
-        arrays: list[NDArray[Any] | None] = [
-            oracle.answers,
-            oracle.reference,
-            oracle.dice,
-            self.test,
-        ]
+        arrays = oracle.answers, oracle.reference, self.test, *oracle.scores.values()
         key = digest(
             version("qcnet"),
             self.study.key,
             self.arm,
             self.arm.learner.encoder(self.study).key(self.study.slides[0].sources),
             (settings.trainer, settings.protocol, settings.initial_labels),
-            [each if each is None else zlib.crc32(each.tobytes()) for each in arrays],
+            [zlib.crc32(each.tobytes()) for each in arrays],
         )
         path = self.folder / "key"
         same = path.exists() and path.read_bytes() == key.encode()
