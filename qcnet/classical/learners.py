@@ -7,8 +7,8 @@ from qcnet.core.errors import require
 from qcnet.learn.learner import Learner
 
 if TYPE_CHECKING:
-    from qcnet.learn.model import Model
     from qcnet.learn.data import ActiveLearningData
+    from qcnet.learn.model import Model
     from qcnet.study.cache import Encoder
     from qcnet.study.study import Study
 
