@@ -1,6 +1,7 @@
-"""The audit: what answers to randomly drawn questions, never trained on, say about the model."""
+"""The audit of patches: what a random sample of answers, never trained on, says about a model."""
 
-import json
+import hashlib
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -8,12 +9,15 @@ import numpy as np
 import scipy
 from numpy.typing import NDArray
 
-from qcnet.core.errors import QcnetError
-from qcnet.core.files import write_text
+from qcnet.core.errors import SlideError
+from qcnet.core.files import digest
+from qcnet.core.records import SlideEntry
+from qcnet.study.database import STORE
+from qcnet.study.identity import candidate_identity, slide_identity
+from qcnet.study.labels import LabelStore
 
+_Z = 1.959964
 _ENOUGH_ANSWERS = 30
-_NEGLIGIBLE_GAIN = 0.01
-_FILE = "audit.json"
 
 
 @dataclass(frozen=True)
@@ -35,11 +39,12 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Audit:
-    """A model's accuracy on the audit answers that name a candidate, with its 95% interval.
+    """The share of a cohort's patches on which a model chooses as a person would, within 95%.
 
     Attributes:
+        count: The answers behind it. `none` is a miss, and ties and artefacts are left out.
         single: Against always taking the one candidate that those answers favour.
-        earlier: Against an earlier round that had far fewer labels, if there was one.
+        caveats: What else a reader must know, in words.
     """
 
     round: int | None
@@ -49,110 +54,119 @@ class Audit:
     low: float
     high: float
     single: Comparison
-    earlier: Comparison | None
+    caveats: tuple[str, ...] = ()
 
     @classmethod
     def of(
         cls,
         round: int | None,
-        classes: tuple[str, ...],
-        answers: NDArray[np.integer],
-        slides: NDArray[np.integer],
-        choices: NDArray[np.integer],
-        earlier: tuple[str, NDArray[np.integer]] | None = None,
+        hits: NDArray[np.bool_],
+        weights: NDArray[np.float64],
+        slides: int,
+        single: tuple[str, NDArray[np.bool_]],
+        caveats: Iterable[str] = (),
     ) -> Audit:
-        """Audit a model's choices, and an earlier model's, against answers from these slides."""
-        hits = (choices == answers).astype(float)
-
-        def against(rival: str, its_choices: NDArray[np.integer] | np.integer) -> Comparison:
-            gains = hits - (its_choices == answers)
-            # Two patches of doubt either way, or models that never differ would seem proven equal.
-            floor = 2 / len(gains) ** 2
-            return Comparison(rival, float(gains.mean()), _margin(gains, slides, floor))
-
-        favourite = np.bincount(answers).argmax()
-        return cls(
-            round,
-            len(answers),
-            len(np.unique(slides)),
-            float(hits.mean()),
-            *accuracy_interval(hits, slides),
-            against(classes[favourite], favourite),
-            against(*earlier) if earlier else None,
-        )
+        """From each answer's weight, and whether the model and one candidate got it right."""
+        shares, gains = weights / weights.sum(), hits - single[1].astype(float)
+        gain = float(shares @ gains)
+        # Two patches of doubt either way, or models that never differ would seem proven equal.
+        variance = shares**2 @ (gains - gain) ** 2 + 2 * (shares @ shares) ** 2
+        against = Comparison(single[0], gain, _Z * float(np.sqrt(variance)))
+        figures = float(shares @ hits), *accuracy_interval(hits, weights)
+        return cls(round, len(hits), slides, *figures, against, tuple(caveats))
 
     def sentences(self) -> list[str]:
         """The findings, in words."""
-        single, earlier = self.single, self.earlier
+        single = self.single
         mixing = "There are too few audit answers yet to tell whether mixing beats"
         if abs(single.gain) > single.margin:
             mixing = "Mixing beats" if single.gain > 0 else "Mixing does worse than"
         elif self.count >= _ENOUGH_ANSWERS:
             mixing = "The audit does not show that mixing beats"
-        found = [
+        return [
             f"The model agrees with {self.accuracy:.0%} of {self.count} audit answers from "
             f"{self.slides} slides (95% interval {self.low:.0%} to {self.high:.0%}).",
             f"{mixing} using {single.rival} everywhere ({single}).",
+            *self.caveats,
         ]
-        if earlier:
-            trend = "It is too early to tell whether more labels help"
-            if earlier.gain > earlier.margin:
-                trend = "More labels are still helping"
-            elif self.count >= _ENOUGH_ANSWERS and earlier.gain <= _NEGLIGIBLE_GAIN:
-                trend = "More labels have stopped helping"
-            found.append(f"{trend}: {earlier} against {earlier.rival}.")
-        return found
-
-    def save(self, folder: Path) -> None:
-        """Keep it in a study's folder, for reports."""
-        write_text(folder / _FILE, json.dumps(asdict(self), indent=2))
 
 
-def audit_of(folder: Path) -> Audit | None:
-    """The latest audit of the study in a folder, if it has had one."""
-    if not (folder / _FILE).exists():
-        return None
-    try:
-        stored = json.loads((folder / _FILE).read_text(encoding="utf-8"))
-    except ValueError as error:
-        raise QcnetError(f"{folder / _FILE} is damaged. Delete it, or train again.") from error
-    comparisons = {
-        name: stored[name] and Comparison(**stored[name]) for name in ("single", "earlier")
-    }
-    return Audit(**stored | comparisons)
+def accuracy_interval(hits: NDArray[np.bool_], weights: NDArray[np.float64]) -> tuple[float, float]:
+    """A 95% interval for a weighted share."""
+    shares = weights / weights.sum()
+    share = min(float(shares @ hits), 1)
+    count = 1 / float(shares @ shares)
+    if variance := float(shares**2 @ (hits - share) ** 2) * (0 < hits.sum() < len(hits)):
+        count = min(count, share * (1 - share) / variance)
+    return share_interval(share, count)
 
 
-def forget_audit(folder: Path) -> None:
-    """Remove a study's audit, once no answer stands behind it."""
-    (folder / _FILE).unlink(missing_ok=True)
-
-
-def accuracy_interval(
-    hits: NDArray[np.floating], slides: NDArray[np.integer]
-) -> tuple[float, float]:
-    """A 95% interval that allows for errors clustering on slides.
-
-    It is Clopper and Pearson's, with the count reduced to the number of independent answers that
-    would be as precise (Korn and Graubard's method).
-    """
-    share, count = hits.mean(), float(len(hits))
-    if 0 < share < 1:
-        count = min(
-            count, share * (1 - share) * (scipy.special.ndtri(0.975) / _margin(hits, slides)) ** 2
-        )
+def share_interval(share: float, count: float) -> tuple[float, float]:
+    """Clopper and Pearson's, for as many equal answers as would be as precise (Korn-Graubard)."""
     right, wrong = share * count, (1 - share) * count
     return (
-        float(scipy.special.betaincinv(right, wrong + 1, 0.025)) if right else 0.0,
-        float(scipy.special.betaincinv(right + 1, wrong, 0.975)) if wrong else 1.0,
+        float(scipy.special.betaincinv(right, wrong + 1, 0.025)) if right > 1e-9 else 0.0,
+        float(scipy.special.betaincinv(right + 1, wrong, 0.975)) if wrong > 1e-9 else 1.0,
     )
 
 
-def _margin(values: NDArray[np.floating], slides: NDArray[np.integer], floor: float = 0) -> float:
-    """Half the 95% interval of a mean: over slides, and never narrower than over patches."""
-    residuals = (values - values.mean()) / len(values)
-    margin = scipy.special.ndtri(0.975) * np.sqrt(residuals @ residuals + floor)
-    totals = np.bincount(np.unique(slides, return_inverse=True)[1], residuals)
-    if (groups := len(totals)) > 1:
-        error = np.sqrt(totals @ totals * groups / (groups - 1))
-        margin = max(margin, scipy.special.stdtrit(groups - 1, 0.975) * error)
-    return float(margin)
+def keep_audit(
+    audit: Audit | None,
+    answers: object,
+    folder: Path,
+    checkpoint: Path | None,
+    entries: Sequence[SlideEntry],
+) -> None:
+    """Keep a study's audit, or its lack of one, with a key of all that was measured."""
+    store = LabelStore(folder / STORE)
+    kept = audit and {
+        "findings": asdict(audit),
+        "answers": answers,
+        "subject": _subject(folder, checkpoint, entries),
+    }
+    if kept or store.settings().get("audit"):
+        store.keep_settings(audit=kept)
+
+
+def audit_of(
+    folder: Path, checkpoint: Path | None = None, entries: Sequence[SlideEntry] | None = None
+) -> Audit | None:
+    """The latest audit of the study in a folder, unless one of its answers has changed since.
+
+    Args:
+        checkpoint, entries: A result's model and slides. Given these, it must have measured them.
+    """
+    store = LabelStore(folder / STORE)
+    if not (kept := store.settings().get("audit")):
+        return None
+    if kept["answers"] != answers_key(store, kept["answers"][0]):
+        return None
+    if entries is not None and kept["subject"] != _subject(folder, checkpoint, entries):
+        return None
+    found = kept["findings"]
+    parts = {"single": Comparison(**found["single"]), "caveats": tuple(found["caveats"])}
+    return Audit(**found | parts)
+
+
+def answers_key(store: LabelStore, revision: int | None = None) -> list[object]:
+    """Covers the answers on patches in the audit at some revision. More may come after it."""
+    revision = store.revision() if revision is None else revision
+    history = [(each.said.place, each) for each in store.history()]
+    drawn = {place for place, each in history if each.audit and each.action <= revision}
+    latest = {place: each.label for place, each in history if place in drawn and not each.undone}
+    return [revision, digest(sorted(latest.items()))]
+
+
+def _subject(folder: Path, checkpoint: Path | None, entries: Sequence[SlideEntry]) -> str:
+    """Covers a model and the contents of slides and candidates, but no name or order."""
+
+    def contents(entry: SlideEntry) -> str:
+        sources, cache = entry.candidates.values(), folder / "cache"
+        try:
+            candidates = (candidate_identity(each, entry.threshold, cache) for each in sources)
+            return digest(slide_identity(entry.path), entry.mpp, sorted(candidates))
+        except SlideError, OSError:
+            return ""  # it is in neither the audit nor the result
+
+    model = hashlib.sha256(checkpoint.read_bytes()).hexdigest() if checkpoint else None
+    return digest(model, sorted({contents(each) for each in entries if not each.earlier} - {""}))

@@ -9,45 +9,55 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from qcnet.active.audit import Audit, forget_audit
+from qcnet.active.audit import Audit, answers_key, keep_audit
 from qcnet.active.strategies import Strategy
-from qcnet.core.errors import EmptyPoolError, QcnetError, require
-from qcnet.core.progress import bar
-from qcnet.core.records import PatchId
-from qcnet.learn.checkpoints import load, round_of
-from qcnet.learn.model import Model
-from qcnet.learn.rounds import Rounds
-from qcnet.study.cache import Rows
+from qcnet.core.errors import EmptyPoolError, require
+from qcnet.core.records import NONE, VERDICTS, PatchId
+from qcnet.learn.checkpoints import round_of
+from qcnet.learn.data import ActiveLearningData
+from qcnet.learn.model import REJECTION, Model, Scores
+from qcnet.learn.scoring import probabilities, score_rows
+from qcnet.study.cache import Rows, Values
+from qcnet.study.labels import Frame, Said, View
+from qcnet.study.memory import remembered
+from qcnet.study.sampling import depths, places
+from qcnet.study.splits import manifest_split
+from qcnet.study.standing import Standing, standing, standing_answers
 
 
 class Question(NamedTuple):
-    """A patch to ask about. An audit question was drawn at random, and is never trained on."""
+    """A patch to ask about. An audit question was drawn at random, and is never trained on.
+
+    Attributes:
+        frame: The slides that it was drawn from.
+    """
 
     patch: PatchId
     audit: bool
+    frame: Frame | None = None
 
 
 class Loop:
     """Train, propose patches, submit their labels, and go round again.
 
     Args:
-        audit_share: The share of `questions` that are audit questions.
+        audit_share: The share of `questions` that are audit questions. As large a share of the
+            patches is kept for them, so that the strategy cannot leave them only its leftovers.
 
     Attributes:
         fit_seconds: How long the last `train` took.
     """
 
-    def __init__(self, data: Rounds, strategy: Strategy, audit_share: float = 0):
+    def __init__(self, data: ActiveLearningData, strategy: Strategy, audit_share: float = 0):
         self.data, self.study, self.strategy = data, data.study, strategy
         self.audit_share = audit_share
         self.fit_seconds = 0.0
         self._saved: Path | None = None
-        self._earlier: tuple[Path | None, Model | None] = None, None
 
     @cached_property
     def model(self) -> Model | None:
         """The latest round's model if it suits the study, else the learner's before any label."""
-        return self._load(self.data.checkpoint) or self.data.learner.untrained(self.study)
+        return self.data.latest_model()
 
     def train(self) -> Model:
         """Run one round on the labels as they stand, and audit it."""
@@ -55,105 +65,169 @@ class Loop:
         start = time.perf_counter()
         self.model = model = self.data.fit_round()
         self.fit_seconds = time.perf_counter() - start
-        if not self.data.rehearsal:
+        if not self.data.simulation:
             self._thin_checkpoints()
             self.audit()
+            self.study.note_shown()
         return model
 
     def probabilities(self, rows: Rows, model: Model | None = None) -> NDArray[np.float32]:
         """A model's (N, K) probabilities for readable rows: the latest's, or uniform if none."""
-        classes, model = len(self.study.classes), model or self.model
-        probabilities = np.full((len(rows), classes), 1 / classes, np.float32)
-        if model is not None:
-            done = 0
-            with bar("Scoring patches", len(rows)) as advance:
-                for values in self.study.table(model.encoder).batches(rows):
-                    probabilities[done : done + len(values)] = model.probabilities(values)
-                    done += len(values)
-                    advance(len(values))
-        return probabilities
+        return probabilities(model or self.model, self.study, rows)
 
     def propose(self, count: int) -> list[PatchId]:
         """Up to `count` unlabelled patches that the strategy picks, best first.
 
         Raises:
-            EmptyPoolError: Every patch has a label.
+            EmptyPoolError: Every patch has a label, or is kept for the audit.
         """
-        return [question.patch for question in self._ask(count, (), audit_share=0)]
+        return [question.patch for question in self._ask(count, (), None, audit=False)]
 
-    def questions(self, count: int, exclude: Collection[PatchId] = ()) -> list[Question]:
-        """As `propose`, less the patches excluded and with audit questions mixed in."""
-        return self._ask(count, exclude, self.audit_share)
+    def questions(
+        self,
+        count: int,
+        exclude: Collection[PatchId] = (),
+        probabilities: NDArray[np.float32] | None = None,
+    ) -> list[Question]:
+        """As `propose`, less the patches excluded and with audit questions mixed in.
+
+        Args:
+            probabilities: The model's for every row, if they are at hand.
+        """
+        return self._ask(count, exclude, probabilities, audit=True)
 
     def submit(
-        self, labels: Mapping[PatchId, str], source: str = "person", audit: Collection[PatchId] = ()
+        self,
+        labels: Mapping[PatchId, str],
+        source: str = "person",
+        audit: Collection[Question | PatchId] = (),
+        who: str | None = None,
+        offered: Collection[str] | None = None,
+        defer: bool = False,
     ) -> int:
-        """Store labels as one action, which can be undone as one. Returns its id."""
+        """Store labels as one action, which can be undone as one. Returns its id.
+
+        Args:
+            audit: The questions that they answer, or just the patches of the audit questions.
+            who, offered, defer: As for `Study.record`.
+        """
+        study = self.study
+        offered = offered if study.task.candidates else None
+        require(
+            offered is None or (offered and set(offered) <= set(study.classes)),
+            f"Offer some of the candidates: {', '.join(study.classes)}.",
+        )
+        words = study.answers if offered is None else (*offered, *study.task.verdicts)
         for patch, label in labels.items():
-            require(self.study.row(patch) is not None, f"{patch} is not a patch of this study.")
-            require(
-                label in self.study.answers,
-                f"'{label}' is not a label. Use one of: {', '.join(self.study.answers)}.",
-            )
-        if self.data.rehearsal:
-            return self.data.store.add(labels, self.study.grids, source, audit)
-        return self.study.record(labels, source, audit)
+            require(study.row(patch) is not None, f"{patch} is not a patch of this study.")
+            require(label in words, f"'{label}' is not a label. Use one of: {', '.join(words)}.")
+        asked = (each if isinstance(each, Question) else Question(each, True) for each in audit)
+        draws = {
+            patch: (float(self._places[study.row(patch)]), frame or self._frame)
+            for patch, drawn, frame in asked
+            if drawn and patch in labels
+        }
+        if not self.data.simulation:
+            return study.record(labels, source, draws, who, offered, defer)
+        shown = None if offered is None else tuple((name, None) for name in offered)
+        said = [
+            Said(View(slide, None, study.grids[slide], shown), x, y, label, (slide, x, y) in draws)
+            for (slide, x, y), label in labels.items()
+        ]
+        return self.data.store.append(said, source, "")
 
     def audit(self) -> Audit | None:
         """Score the latest model on the audit answers, and keep the result for reports."""
-        rows, answers = self.data.test_set()
-        audited = self.data.audited()[rows]
-        rows, answers, model = rows[audited], answers[audited], self.model
-        if model is None or not len(rows) or len(self.study.classes) < 2:
-            forget_audit(self.data.folder)
-            return None
-        earlier = None
-        if (before := self._earlier_model()) and 1.5 * before.card.labels < model.card.labels:
-            choices = self.probabilities(rows, before).argmax(axis=1)
-            earlier = f"the model with {before.card.labels} labels", choices
-        choices, slides = self.probabilities(rows).argmax(axis=1), self.study.slide_of[rows]
-        audit = Audit.of(model.card.round, self.study.classes, answers, slides, choices, earlier)
-        audit.save(self.data.folder)
+        study, model = self.study, self.model
+        answers = answers_key(self.data.store)  # first, since one may be undone meanwhile
+        audit = self._audit(model) if model and len(study.classes) > 1 else None
+        checkpoint = self.data.checkpoint if model and model.card.round is not None else None
+        keep_audit(audit, answers, self.data.folder, checkpoint, study.entries)
         return audit
 
-    def _ask(self, count: int, exclude: Collection[PatchId], audit_share: float) -> list[Question]:
+    @cached_property
+    def _places(self) -> NDArray[np.float64]:
+        seed = remembered(self.study.folder).get("audit_seed", self.data.seed)
+        return np.concatenate([places(slide, seed) for slide in self.study.slides])
+
+    @cached_property
+    def _frame(self) -> Frame:
+        study = self.study
+        asked = np.unique(study.slide_of[study.askable & ~manifest_split(study)])
+        return frozenset(study.slides[position].identity for position in asked)
+
+    def _ask(
+        self,
+        count: int,
+        exclude: Collection[PatchId],
+        known: NDArray[np.float32] | None,
+        audit: bool,
+    ) -> list[Question]:
         """The same state always gives the same questions."""
         require(count >= 1, f"Ask for at least one patch, not {count}.")
         rows = self.data.pool()
+        rows = rows[self.study.askable[rows]]
         excluded = [row for patch in exclude if (row := self.study.row(patch)) is not None]
         if excluded:
             rows = rows[~np.isin(rows, excluded, kind="table")]
-        if not len(rows):
+        rng, sample = np.random.default_rng([self.data.seed, len(rows)]), rows[:0]
+        if self.audit_share:
+            kept = self._places[rows] <= self.audit_share
+            sample, rows = rows[kept & audit], rows[~kept]
+        if not (count := min(count, len(sample) + len(rows))):
             raise EmptyPoolError("Nothing is left to label: every patch in the pool has an answer.")
-        rng = np.random.default_rng([self.data.seed, len(rows)])
-        audit = rng.random(min(count, len(rows))) < audit_share
-        # Audit questions are drawn first, so that the strategy's picks do not bias them.
-        drawn = rng.choice(len(rows), audit.sum(), replace=False)
-        asked = np.empty(len(audit), np.intp)
-        asked[audit], rest = rows[drawn], np.delete(rows, drawn)
-        if picks := np.count_nonzero(~audit):
-            asked[~audit] = rest[self.strategy.select(_Pool(self, rest), int(picks), rng)]
+        drawn = np.clip(rng.binomial(count, self.audit_share), count - len(rows), len(sample))
+        audited, asked = rng.permutation(count) < drawn, np.empty(count, np.intp)
+        if drawn:
+            first = sample[np.argpartition(self._places[sample], drawn - 1)[:drawn]]
+            asked[audited] = first[np.argsort(self._places[first])]
+        if picks := int(count - drawn):
+            asked[~audited] = rows[self.strategy.select(_Pool(self, rows, known), picks, rng)]
         return [
-            Question(self.study.patch(row), a)
-            for row, a in zip(asked.tolist(), audit.tolist(), strict=True)
+            Question(self.study.patch(row), flag, self._frame if flag else None)
+            for row, flag in zip(asked.tolist(), audited.tolist(), strict=True)
         ]
 
-    def _load(self, checkpoint: Path | None) -> Model | None:
-        model = checkpoint and load(checkpoint)
-        try:
-            return model.fitted_to(self.study) if model else None
-        except QcnetError:  # the candidates or the patch size have changed since
+    def _audit(self, model: Model) -> Audit | None:
+        study, store, count = self.study, self.data.store, len(self.study.classes)
+        answers = {row: a.said for row, a in standing_answers(study, store).items() if a.audit}
+        found = standing(study, store, base=Standing.empty(study))
+        found = found[np.isin(found.rows, list(answers)) & study.askable[found.rows]]
+        found = found[self.data.table.ok[found.rows]]
+        chances = self.probabilities(found.rows, model)
+        # `none` is a miss, but says nothing of a candidate that it did not see.
+        none = found.labels == count + VERDICTS.index(NONE)
+        none &= found.offered[np.arange(len(found)), chances.argmax(axis=1)]
+        scored = none | (found.labels < count)
+        if not scored.any():
             return None
+        found, choices = found[scored], np.where(found.offered, chances, -1)[scored].argmax(axis=1)
 
-    def _earlier_model(self) -> Model | None:
-        """The model from half as many rounds ago."""
-        half = (self.data.round - 1) // 2
-        path = next((p for p in reversed(self.data.checkpoints[:-1]) if round_of(p) <= half), None)
-        if path is None:
-            return self.data.learner.untrained(self.study)
-        if self._earlier[0] != path:
-            self._earlier = path, self._load(path)
-        return self._earlier[1]
+        reached = depths(list(answers.values()))
+        depth = np.array([reached.get(slide.identity, 0) for slide in study.slides])
+        unknown = sum(not said.draw for said in answers.values())
+        depth += unknown / len(study)
+        weights = 1 / np.maximum(depth[study.slide_of[found.rows]], 1 / len(study))
+        favourite = np.bincount(found.labels, weights, count)[:count].argmax()
+        missed = int((depth[np.unique(study.slide_of[study.askable])] == 0).sum())
+        pool = self.data.pool()
+        waiting = int((self._places[pool] <= depth[study.slide_of[pool]]).sum()) * (not unknown)
+        caveats = {
+            f"It says nothing of {missed} slides that it has not drawn from.": missed,
+            f"{waiting} patches of its sample have no answer.": waiting > len(answers) / 10,
+            f"{(~found.complete).sum()} of its answers compared only some of the candidates, and "
+            "judge the choice among those.": not found.complete.all(),
+            f"For {unknown} answers, how they were drawn was not recorded. They are weighted as if "
+            "all patches had had the same chance.": unknown,
+        }
+        return Audit.of(
+            model.card.round,
+            choices == found.labels,
+            weights,
+            len(np.unique(study.slide_of[found.rows])),
+            (study.classes[favourite], found.labels == favourite),
+            (text for text, holds in caveats.items() if holds),
+        )
 
     def _thin_checkpoints(self) -> None:
         """A quick learner refits hundreds of times. Keep rounds 0, 1, 2, 4, 8… and the last."""
@@ -165,8 +239,8 @@ class Loop:
 class _Pool:
     """The `Pool` that strategies see. Random sampling thus never waits for the model."""
 
-    def __init__(self, loop: Loop, rows: Rows):
-        self._loop, self._rows = loop, rows
+    def __init__(self, loop: Loop, rows: Rows, known: NDArray[np.float32] | None):
+        self._loop, self._rows, self._known = loop, rows, known
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -175,14 +249,19 @@ class _Pool:
     def probabilities(self) -> NDArray[np.float32]:
         loop, model = self._loop, self._loop.model
         if model is None or len(loop.study.classes) > 1:
-            return loop.probabilities(self._rows)
+            known = self._known
+            return loop.probabilities(self._rows) if known is None else known[self._rows]
         # With one candidate, the only question is whether it is acceptable.
-        rejection = model.rejection(loop.study.table(model.encoder)[self._rows])
-        assert rejection is not None
+        rejection = score_rows(model, loop.study, self._rows)[REJECTION]
         return np.column_stack([1 - rejection, rejection])
 
     def contrasts(self, positions: NDArray[np.intp]) -> NDArray[np.float32] | None:
-        model = self._loop.model
-        if model is None or not model.any_candidates or len(self._loop.study.classes) < 2:
+        model, study = self._loop.model, self._loop.study
+        if model is None or not model.any_candidates or len(study.classes) < 2:
             return None
-        return model.contrasts(self._loop.study.table(model.encoder)[self._rows[positions]])
+        return score_rows(model, study, self._rows[positions], _contrasts).get("contrasts")
+
+
+def _contrasts(model: Model, values: Values) -> Scores:
+    found = model.contrasts(values)
+    return {} if found is None else {"contrasts": found}

@@ -9,7 +9,7 @@ from qcnet.learn.learner import Learner
 from qcnet.learn.trainer_settings import TrainerSettings
 from qcnet.scorer.learner import Scorer
 from qcnet.study.settings import StudySettings
-from qcnet.study.task import Task
+from qcnet.study.task import Classifying, Task
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,18 +22,20 @@ class LearningSettings(StudySettings):
         trainer: For learners that train a network.
         audit_share: The share of a person's questions that are drawn at random and kept out of
             training, to measure accuracy.
+        who: The name that answers are recorded under. By default, the login name.
     """
 
     learner: Learner = field(default_factory=Scorer)
     strategy: Strategy = field(default_factory=Informative)
     trainer: TrainerSettings = field(default_factory=TrainerSettings)
     audit_share: float = 0.2
+    who: str | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require(0 <= self.audit_share <= 1, "audit_share is a share, such as 0.2.")
 
-    def learner_for(self, task: Task | bool) -> Learner:
+    def learner_for(self, task: Task | bool = False, tiles: bool = False) -> Learner:
         """The default scorer needs candidates, so a study of tiles gets the forest instead."""
-        tiles = task if isinstance(task, bool) else not task.candidates
+        tiles = tiles or task is True or isinstance(task, Classifying)
         return TileForest() if tiles and self.learner == Scorer() else self.learner

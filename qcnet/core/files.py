@@ -78,18 +78,19 @@ def fingerprint(path: Path) -> str:
     It is instant on a gigapixel slide, and survives a move. Times alone would not do, since
     archives round them and give whole sets of uncompressed masks the same name, size and time.
     """
-    return digest([(each.name, each.stat().st_mtime_ns) for each in _files(path)], contents(path))
+    return digest([(each.name, each.stat().st_mtime_ns) for each in files_in(path)], contents(path))
 
 
 def contents(path: Path) -> object:
     """Plain values that survive a copy: a file's size and up to 1 MB of it, or a folder's sizes."""
     if path.is_dir():
-        return [each.stat().st_size for each in _files(path)]
+        return [each.stat().st_size for each in files_in(path)]
     stat = path.stat()
     return stat.st_size, _sampled(path, stat.st_size, (stat.st_ino, stat.st_ctime_ns))
 
 
-def _files(path: Path) -> list[Path]:
+def files_in(path: Path) -> list[Path]:
+    """A folder's files at any depth, or a file alone."""
     return sorted(each for each in path.rglob("*") if each.is_file()) if path.is_dir() else [path]
 
 

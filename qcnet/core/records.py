@@ -51,6 +51,8 @@ class Computed(Protocol):
     def identity(self) -> str:
         """Changes whenever the same slide might give other nuclei."""
 
+    def __hash__(self) -> int: ...
+
     def open(self, slide: Any, cache: Path) -> Any:
         """Its `Candidate` for a `Slide`, with a folder for what it derives."""
 
@@ -72,7 +74,7 @@ class SlideEntry:
         threshold: Where a candidate that is a probability map is cut, if not at its default.
         name: Its id, if that is not its file's name.
         groups: The manifest's other columns, such as site, by name.
-        earlier: It was not given this time, and is here for the answers that the study holds.
+        earlier: Its identity, if it was not given this time and is here for its labels alone.
     """
 
     path: Path
@@ -87,7 +89,7 @@ class SlideEntry:
     threshold: float | None = None
     name: str | None = None
     groups: Mapping[str, str] = field(default_factory=dict)
-    earlier: bool = False
+    earlier: str = ""
 
     @property
     def id(self) -> str:
@@ -97,7 +99,10 @@ class SlideEntry:
         """Why the slide cannot be used, if it has no file for one of these candidates."""
         for name in candidates:
             if name not in self.candidates:
-                return f"{self.path} has no file for candidate '{name}'. Add it to the manifest."
+                return (
+                    f"{self.path} has no file for candidate '{name}'. Add it to the manifest, or "
+                    "to its --candidate folder."
+                )
         return None
 
 

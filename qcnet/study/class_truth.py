@@ -9,16 +9,10 @@ from qcnet.core.disk_cache import recall_array
 from qcnet.core.errors import SlideError
 from qcnet.core.files import digest
 from qcnet.core.progress import track
-from qcnet.formats.labelimage import SUFFIXES
+from qcnet.formats.names import mask_format
 from qcnet.slides.class_mask import tile_classes
-from qcnet.study.manifest_labels import (
-    UNLABELLED,
-    Codes,
-    current_labels,
-    drawn_labels,
-    given_labels,
-)
 from qcnet.study.slide import TiledSlide
+from qcnet.study.standing import UNLABELLED, Codes, drawn_labels, standing
 from qcnet.study.study import Study
 
 
@@ -27,14 +21,14 @@ def class_truth(study: Study) -> Codes:
 
     A slide without one keeps the labels it has, from the manifest or from a person.
     """
-    codes = current_labels(study, given_labels(study), study.labels)
+    codes = standing(study).codes.copy()
     for slide in track(study.slides, "Reading the truth"):
         if (path := slide.entry.truth) is None:
             continue
         try:
             if not path.exists():
                 raise SlideError(f"{path} does not exist. Check its path in the manifest.")
-            read = _from_mask if path.suffix.lower() in SUFFIXES else drawn_labels
+            read = _from_mask if mask_format(path) else drawn_labels
             codes[study.rows(slide.id)] = read(study, slide, path)
         except SlideError as error:
             codes[study.rows(slide.id)] = UNLABELLED

@@ -1,9 +1,9 @@
 """How slides become patches."""
 
-import re
 from dataclasses import dataclass
 from typing import Literal
 
+from qcnet.core.device import check_device
 from qcnet.core.errors import require
 from qcnet.core.records import MAX_CLASSES
 from qcnet.study.manifest import MPP_RANGE
@@ -31,8 +31,8 @@ class StudySettings:
         candidate: NAME=FOLDER, a folder with one segmentation for each slide. Give it once for
             each candidate, in place of a manifest.
         recursive: Look for slides in subfolders too.
-        threshold: Where candidates that are probability maps are cut. By default the study's,
-            else 0.5.
+        threshold: Where candidates that are probability maps are cut, from 0 to 1. By default the
+            study's. Without one they are refused.
         region_field: Where Aperio XML regions keep their label, if it cannot be found unaided.
         check_alignment: Refuse a slide if one of its candidates does not line up with the tissue.
         device: Where networks run: auto, cpu, cuda, cuda:N or mps.
@@ -89,9 +89,6 @@ class StudySettings:
             self.threshold is None or 0 < self.threshold < 1,
             f"threshold is {self.threshold}. It must lie between 0 and 1.",
         )
-        require(
-            re.fullmatch(r"auto|cpu|mps|cuda(:\d{1,3})?", self.device),
-            f"device is '{self.device}'. Use auto, cpu, cuda, cuda:N or mps.",
-        )
+        check_device(self.device)
         require(self.workers is None or self.workers >= 0, "workers cannot be negative.")
         require(0 <= self.seed < 2**31, "seed must be from 0 to 2147483647.")

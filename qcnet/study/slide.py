@@ -1,7 +1,8 @@
 """One slide of a study: its grid, which patches hold tissue, and reading them."""
 
+import json
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from functools import cached_property, lru_cache
 from pathlib import Path
 
@@ -10,17 +11,20 @@ from numpy.typing import NDArray
 
 from qcnet.core.disk_cache import recall_array
 from qcnet.core.errors import SlideError, UnreadableRegionError
-from qcnet.core.files import digest, fingerprint
+from qcnet.core.files import digest, fingerprint, write_text
 from qcnet.core.geometry import BLOCK_PATCHES, Box, Grid
 from qcnet.core.records import PATCH_SIDE, Patches, SlideEntry, Source, Status
 from qcnet.nuclei.candidate import Candidate
 from qcnet.segmenter import segment as segmenter
+from qcnet.slides.blocks import read_windows
+from qcnet.slides.files import slide_files
 from qcnet.slides.imported import open_import
 from qcnet.slides.reader import Slide
 from qcnet.slides.segmented import segmented
 from qcnet.slides.tissue import MIN_TISSUE, tissue_shares
+from qcnet.study.identity import candidate_identity, slide_identities, slide_identity
 
-CACHE_VERSION = 1
+CACHE_VERSION = 2
 """Raise this whenever the same inputs and settings would now give other patches or masks."""
 
 MAX_PATCHES = 20_000_000
@@ -55,12 +59,15 @@ class Sources:
             return fingerprint(source)
 
         files = [keyed(source) for source in (entry.path, *entry.candidates.values())]
+        files += [fingerprint(each) for each in slide_files(entry.path) if each != entry.path]
         key = digest(CACHE_VERSION, files, entry.mpp, entry.default_mpp, entry.threshold)
         truth = fingerprint(entry.truth) if entry.truth and entry.truth.exists() else None
         return cls(entry, key, truth, cache)
 
     def open(self) -> OpenSources:
         """The open files. The last few used stay open in each process."""
+        if self.entry.earlier and self.entry.earlier not in slide_identities(self.entry.path):
+            raise SlideError(f"It is no longer at {self.entry.path}.")
         return _open(self, self.entry.path, tuple(self.entry.candidates.values()), self.entry.truth)
 
 
@@ -85,7 +92,7 @@ class OpenSources:
 
         def opened(source: Source) -> Candidate:
             if isinstance(source, Path):
-                return open_import(source, self.slide, self.cache)
+                return open_import(source, self.slide, self.cache, self.entry.threshold)
             if isinstance(source, float | int):
                 return next(built_in)
             return source.open(self.slide, self.cache)
@@ -100,15 +107,14 @@ class OpenSources:
     def read(self, windows: Sequence[Box]) -> tuple[NDArray[np.uint8], Patches]:
         """Each window's `Status` and contents. One that is not OK is left blank."""
         size = PATCH_SIDE, PATCH_SIDE
-        status = np.full(len(windows), Status.OK, np.uint8)
-        rgb = np.full((len(windows), *size, 3), 255, np.uint8)
+        status, rgb = read_windows(self.slide, windows, size)
         masks = np.zeros((len(windows), len(self.candidates), *size), bool)
         for index, window in enumerate(windows):
             if not all(candidate.processed(window) for candidate in self.candidates):
-                status[index] = Status.UNPROCESSED
+                status[index], rgb[index] = Status.UNPROCESSED, 255
+            if status[index] != Status.OK:
                 continue
             try:
-                rgb[index] = self.slide.read(window, size)
                 for mask, candidate in zip(masks[index], self.candidates, strict=True):
                     mask[:] = candidate.mask(window, size)
             except UnreadableRegionError:
@@ -121,11 +127,13 @@ class TiledSlide:
     """A slide and its patches of tissue. It is light enough to send to a worker.
 
     Attributes:
+        identity: Of the slide's contents, which answers go by.
         corners: (N, 2), the x and y that name each patch.
         tissue: (N,), each patch's share of tissue.
     """
 
     sources: Sources
+    identity: str
     grid: Grid
     mpp: tuple[float, float]
     corners: NDArray[np.int64]
@@ -137,7 +145,9 @@ class TiledSlide:
 
         A slide without candidates is to be classified, so its whole scanned area counts as tissue.
         """
-        sources = Sources.of(entry, cache)
+        if entry.earlier and entry.earlier not in slide_identities(entry.path):
+            return cls._absent(entry, cache, patch_px)
+        sources, identity = Sources.of(entry, cache), slide_identity(entry.path)
         opened = sources.open()
         slide = opened.slide
         opened.candidates  # noqa: B018 (a bad candidate fails the slide now, not mid-run)
@@ -147,12 +157,39 @@ class TiledSlide:
                 f"{entry.path} would have over {MAX_PATCHES:,} of its {grid}. "
                 "Check its mpp, or raise --patch_px."
             )
-        shares = _tissue(slide, grid, cache) if entry.candidates else _scanned(slide, grid)
+        if entry.candidates:
+            return cls._over(sources, identity, grid, slide.mpp, _tissue(slide, grid, cache))
+        record = json.dumps([sources.key, astuple(grid), slide.mpp, slide.bounds])
+        path = _record(cache, identity, patch_px)
+        if not path.exists() or path.read_text(encoding="utf-8") != record:
+            write_text(path, record)
+        return cls._over(sources, identity, grid, slide.mpp, _scanned(slide.bounds, grid))
+
+    @classmethod
+    def _absent(cls, entry: SlideEntry, cache: Path, patch_px: int) -> TiledSlide:
+        """A classified slide that has gone, as it was. Its features may still be in the cache."""
+        try:
+            text = _record(cache, entry.earlier, patch_px).read_text(encoding="utf-8")
+            key, numbers, mpp, bounds = json.loads(text)
+        except (OSError, ValueError) as error:
+            raise SlideError(f"It is no longer at {entry.path}.") from error
+        sources, grid = Sources(entry, key, None, cache), Grid(*numbers)
+        return cls._over(sources, entry.earlier, grid, tuple(mpp), _scanned(Box(*bounds), grid))
+
+    @classmethod
+    def _over(
+        cls,
+        sources: Sources,
+        identity: str,
+        grid: Grid,
+        mpp: tuple[float, float],
+        shares: NDArray[np.float32],
+    ) -> TiledSlide:
         rows, columns = np.nonzero(shares > MIN_TISSUE)
         order = np.lexsort((columns, rows, columns // BLOCK_PATCHES, rows // BLOCK_PATCHES))
         rows, columns = rows[order], columns[order]
         corners = np.stack([columns * grid.patch_width, rows * grid.patch_height], axis=1)
-        return cls(sources, grid, slide.mpp, corners, shares[rows, columns])
+        return cls(sources, identity, grid, mpp, corners, shares[rows, columns])
 
     @property
     def entry(self) -> SlideEntry:
@@ -161,6 +198,15 @@ class TiledSlide:
     @property
     def id(self) -> str:
         return self.entry.id
+
+    @cached_property
+    def identities(self) -> dict[str, str]:
+        """Of each candidate. A large file is read whole, once."""
+        entry, cache = self.entry, self.sources.cache
+        return {
+            name: candidate_identity(source, entry.threshold, cache)
+            for name, source in entry.candidates.items()
+        }
 
     def __len__(self) -> int:
         return len(self.corners)
@@ -188,9 +234,13 @@ def _tissue(slide: Slide, grid: Grid, cache: Path) -> NDArray[np.float32]:
     return recall_array(path, lambda: tissue_shares(slide, grid))
 
 
-def _scanned(slide: Slide, grid: Grid) -> NDArray[np.float32]:
+def _record(cache: Path, identity: str, patch_px: int) -> Path:
+    return cache / "scanned" / f"{identity}-{patch_px}.json"
+
+
+def _scanned(bounds: Box, grid: Grid) -> NDArray[np.float32]:
     """One for each patch that touches the scanned area, and zero for the rest."""
-    left, top, right, bottom = slide.bounds.corners
+    left, top, right, bottom = bounds.corners
     width, height = grid.patch_width, grid.patch_height
     shares = np.zeros(grid.shape, np.float32)
     shares[

@@ -1,30 +1,38 @@
 """A study: the patches of a cohort, and the folder that holds its labels, caches and models."""
 
-import json
-import pkgutil
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from qcnet.core.device import request_device
 from qcnet.core.errors import NoSlidesError, QcnetError, SlideError, require
-from qcnet.core.files import digest, write_text
+from qcnet.core.files import digest
 from qcnet.core.geometry import DEFAULT_PATCH_PX, Grid
 from qcnet.core.parallel import parallel_map
 from qcnet.core.progress import say
 from qcnet.core.records import OWN, Patches, PatchId, SlideEntry
 from qcnet.study.cache import Extractor, PatchTable, Rows
 from qcnet.study.candidate_checks import import_ahead, misalignment
-from qcnet.study.labels import STUDY_FORMAT, LabelStore
-from qcnet.study.manifest import candidates_of, has_imports, read_inputs
-from qcnet.study.provenance import note_files, warn_of_replacements
-from qcnet.study.resolutions import remember_mpp, with_known_mpp
+from qcnet.study.database import STORE
+from qcnet.study.labels import Frame, LabelStore, Said
+from qcnet.study.manifest import candidates_of, has_imports
+from qcnet.study.matcher import Matcher, say_once
+from qcnet.study.memory import named_classes as named_classes
+from qcnet.study.memory import recalled, remember, remember_slides, task_classes, with_earlier
+from qcnet.study.memory import remembered as remembered
+from qcnet.study.memory import study_entries as study_entries
 from qcnet.study.settings import Metric, StudySettings
 from qcnet.study.slide import TiledSlide
 from qcnet.study.task import Choosing, Classifying, Task
+
+type Draws = Mapping[PatchId, tuple[float, Frame]]
+"""How some audit questions were drawn: each one's place in the sample, and among which slides."""
 
 
 class Study:
@@ -33,9 +41,7 @@ class Study:
     A slide that cannot be used is named at once, left out, and listed in `failures`.
 
     Attributes:
-        classes: The candidates' names, in the order of every mask and probability.
-        tiles: The classes are kinds of tissue instead. There are no candidates, and every patch
-            of the scanned area is in the study.
+        classes: The task's, in the order of every mask and probability.
         gains: The built-in segmenter's gains, if it supplies the candidates.
         entries: Every slide that was given, whether or not it can be used.
         slide_of: For each row, its slide's position in `slides`.
@@ -49,25 +55,25 @@ class Study:
         settings: StudySettings | None = None,
     ):
         self.folder = Path(folder).absolute()
-        self.settings = settings = settings or StudySettings()
+        self.labels = LabelStore(self.folder / STORE)
+        self.settings = settings = recalled(settings or StudySettings(), self.folder)
+        request_device(settings.device)
         self.patch_px: int = (
             settings.patch_px or remembered(self.folder).get("patch_px") or DEFAULT_PATCH_PX
         )
-        named = named_classes(settings, self.folder)
-        self.tiles = bool(named)
-        if self.tiles:
+        self.metric: Metric = settings.metric or "pq"
+        if named := named_classes(settings, self.folder):
             if has_imports(entries):
-                say("The candidate columns are not used, since tiles are being classified.")
+                say_once("The candidate columns are not used, since tiles are being classified.")
             entries = [replace(each, candidates={}) for each in entries]
         sources = candidates_of(entries)
         self.task: Task = Classifying(named) if named else Choosing(tuple(sources))
-        self.classes = self.task.classes
-        self.metric: Metric = settings.metric or remembered(self.folder).get("metric") or "pq"
+        self.tiles = bool(named)
+        self.classes, self.answers = self.task.classes, self.task.answers
         self.gains = tuple(each for each in sources.values() if isinstance(each, float | int))
         self.entries = entries
         self.failures: dict[str, str] = {}
         self.folder.mkdir(parents=True, exist_ok=True)
-        self.labels = LabelStore(self.folder / "labels.sqlite")
 
         cache = self.folder / "cache"
         import_ahead(entries, cache, settings.pool)
@@ -79,14 +85,17 @@ class Study:
                 self.fail(entry.id, slide)
             else:
                 self.slides.append(slide)
-        self.labels.check_grids(self.grids)
-        remember_mpp([slide.entry for slide in self.slides], self.folder)
-        warn_of_replacements(self.labels, [slide.entry for slide in self.slides])
         counts = [len(slide) for slide in self.slides]
         self.slide_of = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
         self._starts: list[int] = np.cumsum([0, *counts]).tolist()
         self._positions = {slide.id: position for position, slide in enumerate(self.slides)}
         self._tables: dict[str, PatchTable] = {}
+
+        self.matcher = Matcher(self.slides, self.task, self.labels)
+        self.matcher.settle()
+        for notice in self.matcher.notices():
+            say_once(notice)
+        remember_slides(self.labels, self.slides)
 
     @classmethod
     def open(
@@ -95,41 +104,83 @@ class Study:
         folder: str | Path,
         settings: StudySettings | None = None,
         own: bool = False,
+        earlier: bool = True,
     ) -> Study:
         """Open manifests, slides or folders of slides for learning, which needs some tissue.
 
-        The study remembers its `patch_px`, `gains` and `classes`, so they need be given only once.
+        The study remembers its settings, so they need be given only once.
+
+        Args:
+            own: As for `study_entries`.
+            earlier: Also learn from the study's labelled slides that are not among these.
         """
-        settings = settings or StudySettings()
+        settings, folder = settings or StudySettings(), Path(folder).absolute()
         paths = [inputs] if isinstance(inputs, str | Path) else inputs
-        study = cls(study_entries(paths, Path(folder), settings, own=own), folder, settings)
-        if not study.slides:
+        task_classes(settings, folder)
+        entries = study_entries(paths, folder, settings, own=own)
+        study = cls(
+            with_earlier(entries, folder, settings) if earlier else entries, folder, settings
+        )
+        if all(slide.entry.earlier for slide in study.slides):
             raise NoSlidesError(next(iter(study.failures.values())))
         require(len(study), "No slide has any tissue, so the pool is empty. Check the slides.")
         study.remember()
         return study
 
     def remember(self) -> None:
-        """Make this patch size and these gains or classes the folder's defaults.
+        """Make these settings the folder's defaults, bar any that its answers depend on.
 
-        Nothing changes if the folder's labels name other candidates, or one mistyped command would
-        shut its owner out of them.
+        Otherwise one mistyped command would shut their owner out of them.
         """
-        if any(answer.label not in self.answers for answer in self.labels.latest().values()):
-            return
-        classes = self.classes if self.tiles else ()
-        defaults = {"patch_px": self.patch_px, "gains": self.gains, "classes": classes}
-        defaults |= {"metric": self.metric, "own": OWN in self.classes}
-        write_text(self.folder / "study.json", json.dumps({"format": STUDY_FORMAT} | defaults))
+        settings, known = self.settings, remembered(self.folder)
+        history = self.labels.history()
+        labels = {each.label for each in history if not each.undone}
+        values: dict[str, Any] = {"metric": settings.metric, "region_field": settings.region_field}
+        if not (labels and "patch_px" in known):
+            values["patch_px"] = self.patch_px
+        if not any(each.said.draw for each in history):
+            values["audit_seed"] = settings.seed
+        if labels <= set(self.answers):
+            values |= {"own": settings.own, "threshold": settings.threshold}
+            values["classes"] = [] if self.task.candidates else list(self.classes)
+            if not has_imports(self.entries):
+                values |= {"gains": list(self.gains), "own_if_bare": OWN in self.task.candidates}
+        remember(self.folder, **values)
+        self.note_shown()
 
     def record(
-        self, labels: Mapping[PatchId, str], source: str, audit: Collection[PatchId] = ()
+        self,
+        labels: Mapping[PatchId, str],
+        source: str,
+        audit: Collection[PatchId] | Draws = (),
+        who: str | None = None,
+        offered: Collection[str] | None = None,
+        defer: bool = False,
     ) -> int:
-        """Store answers as one action, noting the files they were given on. Returns its id."""
-        action = self.labels.add(labels, self.grids, source, audit)
-        answered = {self._positions[patch.slide] for patch in labels}
-        note_files(self.labels, action, [self.slides[position].entry for position in answered])
+        """Store answers as one action, with what was shown. Returns its id.
+
+        Args:
+            audit: Which of the patches are audit questions.
+            offered: The candidates that were shown, if not all.
+            defer: Leave the slower record of their nuclei to the next `note_shown`.
+        """
+        slides = {patch.slide for patch in labels}
+        views = {each: self.matcher.view(self.slide(each), offered) for each in slides}
+        draws = audit if isinstance(audit, Mapping) else {}
+        said = [
+            Said(views[p.slide], p.x, p.y, label, p in audit, *draws.get(p, (None, None)))
+            for p, label in labels.items()
+        ]
+        action = self.labels.append(said, source, who)
+        if not defer:
+            with suppress(QcnetError, OSError):  # they are safe, and must not seem to have failed
+                self.matcher.note_shown(said)
         return action
+
+    def note_shown(self) -> None:
+        """Record the nuclei behind any answers that lack them."""
+        history = self.labels.history() if self.task.candidates else []
+        self.matcher.note_shown(each.said for each in history if not each.undone)
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_tables": {}}  # a worker reads them from the cache
@@ -142,6 +193,11 @@ class Study:
         return {slide.id: slide.grid for slide in self.slides}
 
     @cached_property
+    def askable(self) -> NDArray[np.bool_]:
+        """The rows of the slides that were given, which alone are asked about."""
+        return np.array([not slide.entry.earlier for slide in self.slides], bool)[self.slide_of]
+
+    @cached_property
     def key(self) -> str:
         """Changes whenever the patches, their masks or their grouping do."""
         return digest(
@@ -151,9 +207,17 @@ class Study:
 
     def fail(self, slide: str, message: str) -> None:
         """Record, and say once, that a slide cannot be used."""
+        require(
+            not any(each.id == slide and each.earlier for each in self.entries),
+            f"Slide {slide} was labelled earlier, and cannot be learnt from: {message} Give it "
+            f"again, or drop it with: qcnet labels --out {self.folder} --forget {slide}",
+        )
         if slide not in self.failures:
             self.failures[slide] = message
             say(f"Slide {slide} failed: {message}")
+
+    def slide(self, name: str) -> TiledSlide:
+        return self.slides[self._positions[name]]
 
     def rows(self, slide: str) -> Rows:
         """The rows of one slide's patches, in the order of its `corners`."""
@@ -175,13 +239,13 @@ class Study:
 
     def read(self, patch: PatchId) -> Patches:
         """One patch, straight from its slide."""
-        slide = self.slides[self._positions[patch.slide]]
+        slide = self.slide(patch.slide)
         return slide.sources.open().read([slide.grid.window(patch.x, patch.y)])[1]
 
     def table(self, extractor: Extractor) -> PatchTable:
         """An extractor's value for every row, computed on first need."""
         require(
-            not (self.tiles and getattr(extractor, "reads_masks", True)),
+            self.task.candidates or not getattr(extractor, "reads_masks", True),
             f"{self.folder} classifies tiles, so it has no candidates to compute {extractor.name} "
             "from. Pass --learner TileForest or --config tissue; to simulate, use qcnet sampling.",
         )
@@ -189,58 +253,6 @@ class Study:
         if key not in self._tables:
             self._tables[key] = PatchTable(self.slides, extractor, self.fail, self.settings.pool)
         return self._tables[key]
-
-    @property
-    def answers(self) -> tuple[str, ...]:
-        """Everything that a label may say: the classes, then any verdicts on candidates."""
-        return self.task.answers
-
-
-def remembered(folder: Path) -> dict[str, Any]:
-    """The `patch_px`, `gains` and `classes` that a study was last opened with, if it exists."""
-    path = folder / "study.json"
-    try:
-        stored = {**json.loads(path.read_text(encoding="utf-8"))} if path.exists() else {}
-        if newer := stored.pop("format", STUDY_FORMAT) > STUDY_FORMAT:
-            stored = {}
-        StudySettings(**stored)
-    except (ValueError, TypeError, AttributeError, QcnetError) as error:
-        raise QcnetError(
-            f"{path} is damaged. Delete it, and give any --patch_px, --gains or --classes again."
-        ) from error
-    require(not newer, f"{path} was written by a newer qcnet. Upgrade qcnet.")
-    return stored
-
-
-def study_entries(
-    inputs: Iterable[str | Path],
-    folder: Path,
-    settings: StudySettings,
-    gains: Sequence[float] = (),
-    own: bool = False,
-) -> list[SlideEntry]:
-    """The slides given, at the gains of the settings, else `gains`, else the study's."""
-    known = remembered(folder)
-    gains = settings.gains or gains or known.get("gains", ())
-    entries = with_known_mpp(read_inputs(inputs, settings.mpp, gains), folder)
-    bare = not gains and not has_imports(entries)
-    wanted = known.get("own", own and bare) if settings.own is None else settings.own
-    ours = {OWN: pkgutil.resolve_name("qcnet.scorer.own:OwnNuclei")()} if wanted else {}
-    return [
-        replace(
-            each,
-            candidates={**({} if bare and wanted else each.candidates), **ours},
-            threshold=settings.threshold,
-        )
-        for each in entries
-    ]
-
-
-def named_classes(settings: StudySettings, folder: Path) -> tuple[str, ...]:
-    """The kinds of tissue that the settings, or else the study, name. Empty for candidates."""
-    if settings.classes is None and not settings.gains:
-        return tuple(remembered(folder).get("classes", ()))
-    return tuple(settings.classes or ())
 
 
 def _tile(
@@ -251,7 +263,7 @@ def _tile(
     ordered = replace(entry, candidates={name: entry.candidates[name] for name in classes})
     try:
         slide = TiledSlide.of(ordered, cache, patch_px)
-        problem = misalignment(ordered, cache) if check_alignment else None
+        problem = misalignment(ordered, cache) if check_alignment and not entry.earlier else None
     except SlideError as error:
         return str(error)
     return problem or slide
