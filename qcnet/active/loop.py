@@ -245,6 +245,10 @@ class _Pool:
     def __len__(self) -> int:
         return len(self._rows)
 
+    @property
+    def slides(self) -> NDArray[np.int32]:
+        return self._loop.study.slide_of[self._rows]
+
     @cached_property
     def probabilities(self) -> NDArray[np.float32]:
         loop, model = self._loop, self._loop.model

@@ -3,11 +3,9 @@
 from dataclasses import dataclass, field
 
 from qcnet.active.strategies import Informative, Strategy
-from qcnet.classical.learners import TileForest
 from qcnet.core.errors import require
-from qcnet.learn.learner import Learner
+from qcnet.learn.learners import Learner, Scorer, TileForest
 from qcnet.learn.trainer_settings import TrainerSettings
-from qcnet.scorer.learner import Scorer
 from qcnet.study.settings import StudySettings
 from qcnet.study.task import Classifying, Task
 
