@@ -1,48 +1,30 @@
-"""How well a scorer judges candidates with no labels at all.
+"""How well a scorer judges candidates and nuclei with no labels at all.
 
-Usage: python -m benchmarks.scorer FOLDER [--checkpoint FILE] [--patch_px 250]
+Usage: python -m benchmarks.scorer MANIFEST... [--checkpoint FILE] [--own] [--faults] [--out DIR]
 
-The folder holds the manifests two.csv and eight.csv, with truth and candidate columns.
+Each manifest has a truth column. PQ is the mean over images, and patches are 250 px.
 """
 
 import argparse
 import tempfile
-import time
-from collections.abc import Iterator
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
-from scipy.stats import spearmanr
+from sklearn.metrics import roc_auc_score
 
-from benchmarks.timing import machine
-from qcnet.core.files import shipped
-from qcnet.core.progress import track
-from qcnet.core.records import PATCH_SIDE, TIE_MARGIN, Patches
-from qcnet.imaging.resize import resize_mask
-from qcnet.nuclei.faults import FAULTS, instances
-from qcnet.nuclei.metrics import dice
-from qcnet.scorer.module import Scorer
-from qcnet.study.settings import StudySettings
-from qcnet.study.study import Study
+import qcnet
+from qcnet.core.records import TIE_MARGIN
+from qcnet.learn.scoring import score_slides
+from qcnet.nuclei.footprints import Footprints
+from qcnet.nuclei.fusion import fuse
+from qcnet.nuclei.instance_faults import with_merged, with_split
+from qcnet.nuclei.metrics import Matching, dice
+from qcnet.nuclei.nuclei import Nuclei
+from qcnet.scorer.model import ScorerModel
+from qcnet.study.slide import TiledSlide
 
-SEVERITIES = (0.2, 0.5, 0.8)
-
-
-def patches_of(study: Study) -> Iterator[tuple]:
-    """Each patch, with its open sources and its window on the slide."""
-    for row in track(range(len(study)), "Scoring"):
-        patch, slide = study.patch(row), study.slides[study.slide_of[row]]
-        yield study.read(patch), slide.sources.open(), slide.grid.window(patch.x, patch.y)
-
-
-def judge(scorer: Scorer, study: Study) -> tuple[np.ndarray, np.ndarray]:
-    """The (N, K) estimated and true Dice of the study's candidates."""
-    estimated, true = [], []
-    for patches, opened, window in patches_of(study):
-        estimated.append(scorer.embed(patches, study.patch_px)[0, :, 0])
-        truth = opened.truth.mask(window)
-        true.append([dice(candidate.mask(window), truth) for candidate in opened.candidates])
-    return np.array(estimated), np.array(true)
+PQ_MARGIN = 0.05
 
 
 def interval(values: np.ndarray, slide: np.ndarray) -> str:
@@ -54,80 +36,135 @@ def interval(values: np.ndarray, slide: np.ndarray) -> str:
     return f"{values.mean():.3f} ({low:.3f} to {high:.3f})"
 
 
-def report_two(scorer: Scorer, study: Study) -> None:
-    estimated, true = judge(scorer, study)
-    decided = np.ptp(true, axis=1) >= TIE_MARGIN
-    best = true.argmax(1)[decided]
-    right = estimated.argmax(1)[decided] == best
-    print(f"\nTwo candidates: {decided.sum()} of {len(true)} patches are not ties")
-    print(f"  accuracy                  {interval(right, study.slide_of[decided])}")
-    print(f"  majority class            {np.bincount(best).max() / len(best):.3f}")
+def show(name: str, value: object) -> None:
+    print(f"  {name:<44}{value:.3f}" if isinstance(value, float) else f"  {name:<44}{value}")
 
 
-def report_eight(scorer: Scorer, study: Study) -> None:
-    estimated, true = judge(scorer, study)
-    chosen = true[np.arange(len(true)), estimated.argmax(1)]
-    print(f"\nEight candidates: {len(true)} patches")
-    print(f"  mean Dice of the choice   {interval(chosen, study.slide_of)}")
-    print(f"  best single candidate     {true.mean(0).max():.3f}")
-    print(f"  oracle                    {true.max(1).mean():.3f}")
-    print(f"  Spearman correlation      {spearmanr(estimated.ravel(), true.ravel())[0]:.3f}")
-    print(f"  mean absolute error       {np.abs(estimated - true).mean():.3f}")
-    print(f"  mean signed error         {(estimated - true).mean():+.3f}")
+class Measured:
+    """One slide's verdicts beside its truth."""
+
+    def __init__(self, model: ScorerModel, slide: TiledSlide):
+        opened, judged = slide.sources.open(), model.for_slide(slide).judged(slide)
+        self.verdicts = verdicts = judged.verdicts
+        nuclei = Nuclei.joined([block.nuclei() for block in judged.blocks])
+        box, truth = opened.slide.box, opened.truth.nuclei(opened.slide.box)
+        sets = [verdicts.candidate == k for k in range(len(opened.candidates))]
+        sets.append(fuse(verdicts))
+        drawn, true = Footprints.of(nuclei.outlines, box), Footprints.of(truth.outlines, box)
+        matchings = [Matching(drawn[each], true) for each in sets]
+        self.true = [each.tally().pq for each in matchings]
+        self.estimated = [verdicts.estimates(each).pq[0] for each in sets]
+        self.truly = np.zeros(len(verdicts), np.uint8)
+        for own, matching in zip(sets[:-1], matchings, strict=False):
+            self.truly[own] = matching.verdicts
+        self.areas = np.median(nuclei.areas[sets[-1]]) / np.median(truth.areas)
+        self.patches = []
+        for corner in slide.corners.tolist():
+            window = slide.grid.window(*corner)
+            true = Footprints.of(truth.outlines, window)
+            drawn = Footprints.of(nuclei.outlines, window)
+            self.patches.append(
+                [
+                    (Matching(own := drawn[each], true).tally().pq, dice(own.mask(), true.mask()))
+                    for each in sets[:-1]
+                ]
+            )
 
 
-def report_faults(scorer: Scorer, study: Study) -> None:
-    rng = np.random.default_rng(0)
-    wins: dict[str, list[tuple[float, bool]]] = {kind: [] for kind in FAULTS}
-    for row, (patches, opened, window) in enumerate(patches_of(study)):
-        truth, severity = opened.truth.mask(window), SEVERITIES[row % len(SEVERITIES)]
-        labels, mpp = instances(truth), opened.slide.mpp[0]
-        faulty = {kind: fault(labels, mpp, severity, rng) for kind, fault in FAULTS.items()}
-        faulty = {
-            kind: mask for kind, mask in faulty.items() if dice(mask, truth) <= 1 - TIE_MARGIN
-        }
-        masks = [resize_mask(mask, (PATCH_SIDE, PATCH_SIDE)) for mask in (truth, *faulty.values())]
-        reference, *others = scorer.embed(
-            Patches(patches.rgb, np.stack(masks)[None]), study.patch_px
-        )[0, :, 0]
-        for kind, other in zip(faulty, others, strict=True):
-            wins[kind].append((severity, reference > other))
-    print(f"\nReference preferred, ties left out: in all, then at severities {SEVERITIES}")
-    for kind, trials in wins.items():
-        severity, won = np.array(trials).reshape(-1, 2).T
-        shares = "  ".join(f"{won[severity == each].mean():.3f}" for each in SEVERITIES)
-        print(f"  {kind:<10}{len(won):>5} pairs     {won.mean():.3f}    {shares}")
+def report(model: ScorerModel, study: qcnet.Study) -> None:
+    scored = list(score_slides(model, study))
+    slides = [Measured(model, slide) for slide in study.slides]
+    true, estimated = (
+        np.array([getattr(s, name) for s in slides]) for name in ("true", "estimated")
+    )
+    images = np.arange(len(slides))
+    for k, name in enumerate([*study.classes, "merged"]):
+        show(
+            f"PQ of {name}",
+            f"{interval(true[:, k], images)}, estimated {estimated[:, k].mean():.3f}",
+        )
+    show(
+        "merged less the best single",
+        interval(true[:, -1] - true[:, true[:, :-1].mean(0).argmax()], images),
+    )
+    show("mean error of an image's estimated PQ", float(np.abs(estimated - true)[:, :-1].mean()))
+
+    confidence = np.concatenate([each.verdicts.confidence for each in slides])
+    truly = np.concatenate([each.truly for each in slides])
+    right, bins = truly == 0, np.minimum(confidence * 10, 9).astype(int)
+    show("AUC of a nucleus's confidence", roc_auc_score(right, confidence))
+    show("its calibration error", np.abs(np.bincount(bins, confidence - right)).sum() / len(right))
+    fault = np.concatenate([each.verdicts.fault for each in slides])
+    show("faults named rightly", float(np.mean(fault[~right] == truly[~right])))
+    if len(study.classes) > 1:
+        report_patches(study, scored, np.concatenate([each.patches for each in slides]))
 
 
-def report_speed(scorer: Scorer, study: Study) -> None:
-    one = study.read(study.patch(0))
-    batch = Patches(one.rgb.repeat(32, axis=0), one.masks.repeat(32, axis=0))
-    print(f"\nTwo candidates on {machine()}")
-    for patch_px in (study.patch_px, 512):
-        start = time.perf_counter()
-        scorer.embed(batch, patch_px)
-        print(
-            f"  {patch_px} px patches a second    {len(batch) / (time.perf_counter() - start):.0f}"
+def report_patches(study: qcnet.Study, scored: list, true: np.ndarray) -> None:
+    pq, quality = (
+        np.concatenate([np.column_stack([s.scores[p + n] for n in study.classes]) for s in scored])
+        for p in ("pq:", "quality:")
+    )
+    pairs = np.array(list(combinations(range(len(study.classes)), 2))).T
+    gaps, guessed = (each[:, pairs[0]] - each[:, pairs[1]] for each in (true[..., 0], pq))
+    counted = np.abs(gaps) >= PQ_MARGIN
+    slide = np.broadcast_to(study.slide_of[:, None], gaps.shape)[counted]
+    show("pairs on a patch in the right order", interval((gaps * guessed > 0)[counted], slide))
+    show("the same for one fixed ranking", float(np.mean((gaps * gaps.mean(0) > 0)[counted])))
+    ranked, chosen = np.sort(true[..., 1]), quality.argmax(1)
+    decided = ranked[:, -1] - ranked[:, -2] >= TIE_MARGIN
+    hits = (chosen == true[..., 1].argmax(1))[decided]
+    show("by Dice: best picked, ties left out", interval(hits, study.slide_of[decided]))
+    show(
+        "by Dice: mean of the pick", interval(true[np.arange(len(true)), chosen, 1], study.slide_of)
+    )
+    show(
+        "by Dice: best single, and oracle",
+        f"{true[..., 1].mean(0).max():.3f}, {ranked[:, -1].mean():.3f}",
+    )
+
+
+def report_faults(model: ScorerModel, study: qcnet.Study) -> None:
+    """The reference against copies of equal area, where the copy's PQ is clearly lower."""
+    rng, wins = np.random.default_rng(0), {"halved": [], "merged": []}
+    for slide in study.slides:
+        opened, mpp = slide.sources.open(), slide.mpp[0]
+        for corner in slide.corners.tolist():
+            window = slide.grid.window(*corner)
+            drawn = Footprints.of(opened.truth.nuclei(window).outlines, window)
+            truth = np.zeros(window.size[::-1], np.int32)
+            for owner, start, length in zip(drawn.owners, drawn.starts, drawn.lengths, strict=True):
+                truth.flat[start : start + length] = owner + 2
+            copies = with_split(truth, mpp, 1, rng), with_merged(truth, mpp, 1, rng, gap_um=0)
+            masks = np.array([[each] for each in (truth, *copies)])
+            images = np.repeat(opened.slide.read(window)[None], len(masks), axis=0)
+            good, *others = model.score(images, masks, mpp, "pq")[:, 0]
+            for found, copy, score in zip(wins.values(), copies, others, strict=True):
+                if Matching.of_labels(copy, truth).tally().pq <= 1 - PQ_MARGIN:
+                    found.append(good > score)
+    for name, found in wins.items():
+        show(
+            f"the reference beats its {name} copy", f"{np.mean(found):.3f} of {len(found)} patches"
         )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--checkpoint", type=Path, default=shipped("checkpoints") / "scorer.ckpt")
-    parser.add_argument("--patch_px", type=int, default=250)
+    parser.add_argument("manifests", type=Path, nargs="+")
+    parser.add_argument("--checkpoint", type=Path)
+    parser.add_argument("--own", action="store_true", help="Add the shipped scorer's own nuclei.")
+    parser.add_argument("--faults", action="store_true", help="Also try halved and merged copies.")
+    parser.add_argument("--out", type=Path, help="Keep the cache here, for another run.")
     arguments = parser.parse_args()
-    scorer = Scorer.load_from_checkpoint(arguments.checkpoint)
-    settings = StudySettings(patch_px=arguments.patch_px)
+    settings = qcnet.StudySettings(patch_px=250, own=arguments.own, check_alignment=False)
     with tempfile.TemporaryDirectory() as scratch:
-        two, eight = (
-            Study.open(arguments.folder / f"{name}.csv", Path(scratch, name), settings)
-            for name in ("two", "eight")
-        )
-        report_two(scorer, two)
-        report_eight(scorer, eight)
-        report_faults(scorer, two)
-        report_speed(scorer, two)
+        for manifest in arguments.manifests:
+            print(manifest)
+            study = qcnet.Study.open(manifest, arguments.out or scratch, settings)
+            model = qcnet.load(arguments.checkpoint).fitted_to(study)
+            report(model, study)
+            if arguments.faults:
+                report_faults(model, study)
 
 
 if __name__ == "__main__":

@@ -1,16 +1,15 @@
-"""The scorer's network, which estimates a candidate's Dice without a reference.
+"""The network of a scorer of checkpoint format 1, which estimates a candidate's Dice.
 
 The paper's trunk looks at a patch and one candidate's mask, and says for every pixel how likely
-it is to be nucleus. The mask's overlap with that belief is its estimated Dice. Since the mask is
-an input, a convincing outline counts as evidence where the image alone leaves doubt.
+it is to be nucleus. The mask's overlap with that belief is its estimated Dice.
 """
 
-from collections.abc import Iterable
+import copy
+from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -18,7 +17,7 @@ from qcnet.core.errors import require
 from qcnet.core.geometry import REFERENCE_MPP
 from qcnet.core.records import Patches
 from qcnet.imaging.resize import resize
-from qcnet.learn.devices import fast_dtype, in_batches
+from qcnet.learn.devices import fast_dtype
 from qcnet.learn.folding import folded
 from qcnet.learn.trunk import STRIDE, Trunk
 from qcnet.scorer.area_measures import MEASURES, belief, expected_dice, measures
@@ -31,16 +30,12 @@ LARGEST_PATCH_PX = 1024
 
 _COMPONENTS = 12
 _OUTLIER = 6.0  # standard deviations
-_CPU_BATCH_PIXELS, _GPU_BATCH_PIXELS = 3 * 256**2, 64 * 256**2
 _CONTRAST_CELL_PX = 16
 _CONTRAST_FLOOR = 10  # grey levels, which keeps the grain of bare glass faint
 
 
-class ScorerNetwork(nn.Module):
-    """Judges one mask at a time, so it takes any number of candidates in any order.
-
-    It is the `Scorer` without Lightning, whose import takes longer than many a prediction.
-    """
+class AreaNetwork(nn.Module):
+    """Judges one mask at a time, so it takes any number of candidates in any order."""
 
     embedding_size = 1 + MEASURES + _COMPONENTS
 
@@ -52,77 +47,41 @@ class ScorerNetwork(nn.Module):
         require(width > 0, f"width must be above 0, not {width}.")
         self.trunk = Trunk(width)
         self.pixels = nn.Linear(self.trunk.channels, STRIDE**2)
-        nn.init.constant_(self.pixels.bias, -1.5)  # most of any patch is not nucleus
         features = MEASURES + 2 * self.trunk.channels
         self.register_buffer("centre", torch.zeros(features))
         self.register_buffer("projection", torch.eye(features, self.embedding_size - 1))
 
     def forward(self, views: Tensor) -> Tensor:
-        """The (N,) estimated Dice of (N, 4, H, W) bytes from `working_views`, with gradients."""
-        return expected_dice(belief(self.nucleus_logits(views)), views[:, 3] / 255)
+        """The (N, K) estimated Dice of the bytes from `working_views`, with gradients."""
+        flat = views.flatten(0, 1)
+        maps = self.trunk(_normalised(flat).contiguous(memory_format=torch.channels_last))
+        return expected_dice(belief(self._logits(maps)), flat[:, 3] / 255).view(views.shape[:2])
 
-    def nucleus_logits(self, views: Tensor) -> Tensor:
-        """The (N, H, W) log odds that each pixel is nucleus."""
-        return self._logits(
-            self.trunk(_normalised(views).contiguous(memory_format=torch.channels_last))
-        )
+    def frozen(self, device: torch.device) -> Callable[[Tensor], Tensor]:
+        """The function on a device from (N, 4, H, W) views to their (N, `embedding_size`).
 
-    def embed(self, patches: Patches, patch_px: int) -> NDArray[np.float32]:
-        """Describe each candidate on each patch, on the tuned path. Threads may share a scorer.
-
-        Returns:
-            (N, K, `embedding_size`). Column 0 is the estimated Dice. The rest are measures of
-            the mask and principal components of the trunk's features, each of zero mean and unit
-            variance on the pretraining data.
+        Column 0 is the estimated Dice. The rest are measures of the mask and principal components
+        of the trunk's features, each of zero mean and unit variance on the pretraining data.
         """
-        views = working_views(patches, patch_px)
-        described = self._describe(views.flatten(0, 1))
-        rest = ((described[:, 1:] - self.centre) @ self.projection).clamp(-_OUTLIER, _OUTLIER)
-        embedded = torch.cat([described[:, :1], rest], dim=1).float()
-        return embedded.reshape(*views.shape[:2], self.embedding_size).cpu().numpy()
+        network, dtype = copy.deepcopy(self).to(device), fast_dtype(device)
+        trunk = folded(network.trunk, dtype)
 
-    def standardise(self, batches: Iterable[Tensor]) -> None:
-        """Fit the embedding's scale and components to (N, 4, H, W) views, after training."""
-        features = torch.cat([self._describe(views)[:, 1:].cpu() for views in batches]).double()
-        spread = features.std(0).clamp(min=1e-3)
-        variances, axes = torch.linalg.eigh((features / spread)[:, MEASURES:].T.cov())
-        whitened = (axes / variances.clamp(min=1e-3).sqrt()).flip(1)
-        projection = torch.block_diag(torch.eye(MEASURES), whitened) / spread[:, None]
-        # A very narrow trunk has fewer components than the embedding has room for.
-        spare = self.projection.shape[1] - projection.shape[1]
-        self.centre.copy_(features.mean(0))
-        self.projection.copy_(functional.pad(projection, (0, spare)))
+        def embed(views: Tensor) -> Tensor:
+            image, mask = _normalised(views), views[:, 3] / 255
+            maps = trunk(image.contiguous(memory_format=torch.channels_last).to(dtype)).float()
+            logits = network._logits(maps)
+            nuclei = belief(logits)
+            pooled = _pooled(maps, torch.stack([mask, nuclei * (1 - mask)], dim=1))
+            described = torch.cat([measures(image[:, :3], mask, logits), pooled], dim=1)
+            rest = ((described - network.centre) @ network.projection).clamp(-_OUTLIER, _OUTLIER)
+            return torch.cat([expected_dice(nuclei, mask)[:, None], rest], dim=1)
+
+        return embed
 
     def _logits(self, maps: Tensor) -> Tensor:
         """Each position of the trunk's output speaks for the 4×4 pixels under it."""
         cells = self.pixels(maps.movedim(1, -1).float()).float()
         return cells.unflatten(3, (STRIDE, STRIDE)).transpose(2, 3).flatten(3).flatten(1, 2)
-
-    @torch.no_grad()
-    def _describe(self, views: Tensor) -> Tensor:
-        """Each view's Dice, measures and pooled features."""
-        device = self.centre.device
-        if not len(views):
-            return self.centre.new_empty(0, 1 + len(self.centre))
-        dtype = fast_dtype(device)
-        trunk = folded(self.trunk, dtype)
-
-        def describe(batch: Tensor) -> Tensor:
-            image, mask = _normalised(batch), batch[:, 3] / 255
-            maps = trunk(image.contiguous(memory_format=torch.channels_last).to(dtype)).float()
-            logits = self._logits(maps)
-            nuclei = belief(logits)
-            parts = [
-                expected_dice(nuclei, mask)[:, None],
-                measures(image[:, :3], mask, logits),
-                _pooled(maps, torch.stack([mask, nuclei * (1 - mask)], dim=1)),
-            ]
-            return torch.cat(parts, dim=1)
-
-        pixels = views.shape[-1] ** 2
-        on_cpu, on_gpu = _CPU_BATCH_PIXELS // pixels, _GPU_BATCH_PIXELS // pixels
-        with torch.autocast(device.type, enabled=False):
-            return in_batches(describe, views, device, on_cpu, on_gpu)
 
 
 def working_side(patch_px: int) -> int:

@@ -9,12 +9,12 @@ from torch.nn import functional
 from qcnet.learn.module import DescribedModule
 from qcnet.learn.muon import Muon
 from qcnet.scorer.area_measures import belief, expected_dice
-from qcnet.scorer.area_network import ScorerNetwork
+from qcnet.scorer.area_network import AreaNetwork
 
 _WARM_UP = 0.03
 
 
-class Scorer(ScorerNetwork, DescribedModule):
+class Scorer(AreaNetwork, DescribedModule):
     """Estimates a candidate's Dice without a reference.
 
     Args:

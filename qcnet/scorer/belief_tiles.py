@@ -1,0 +1,193 @@
+"""The belief about a whole slide, formed a tile at a time and kept in the study's cache.
+
+This is the scorer's one pass over the pixels. Candidates can be added or replaced without another.
+Boxes here count the belief's own pixels, unless they are said to be level-0.
+"""
+
+import math
+from collections.abc import Callable
+from compression import zstd
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qcnet.core.disk_cache import recall
+from qcnet.core.errors import SlideError
+from qcnet.core.files import digest, fingerprint
+from qcnet.core.geometry import Box, Grid
+from qcnet.imaging.artefacts import CAUSES
+from qcnet.imaging.resize import resize
+from qcnet.imaging.tissue import TISSUE_MPP, tissue_mask
+from qcnet.scorer.belief import BELIEF_MPP, CELL_PX, MARGIN_PX, Belief
+from qcnet.slides.reader import Slide
+from qcnet.slides.salvage import read_around_damage
+
+VERSION = 1
+"""Part of every cache key. Raise it when the same weights would give other tiles."""
+
+TILE_PX = 1024
+COARSEST_MPP = 1.2
+
+_MAP_CHANNELS, _CELL_CHANNELS = 4, len(CAUSES) + 6
+_NEARLY_WHOLE = 0.04  # a scale this near a whole number is taken for it, as that resizes faster
+
+
+@dataclass(frozen=True)
+class View:
+    """A belief, and what else was seen of its cells.
+
+    Attributes:
+        colour: (rows, columns, 3), the mean RGB.
+        damaged: (rows, columns), above zero where the slide could not be read.
+    """
+
+    belief: Belief
+    colour: NDArray[np.uint8]
+    damaged: NDArray[np.uint8]
+
+    @classmethod
+    def of(
+        cls, rgb: NDArray[np.uint8], belief: Belief, damaged: NDArray[np.bool_] | None = None
+    ) -> Self:
+        size = belief.glass.shape[1], belief.glass.shape[0]
+        harm = np.full_like(belief.glass, damaged is not None and damaged.any())
+        return cls(belief, resize(rgb, size), harm)
+
+    @classmethod
+    def unpacked(cls, maps: NDArray[np.uint8], cells: NDArray[np.uint8]) -> Self:
+        belief = Belief(maps, cells[..., :-6], 255 - cells[..., -6], cells[..., -5])
+        return cls(belief, 255 - cells[..., -4:-1], cells[..., -1])
+
+    def packed(self) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
+        """The maps and the cells' fields, as two arrays that are zero on bare glass."""
+        maps, artefacts, glass, novelty = vars(self.belief).values()
+        return maps, np.dstack([artefacts, 255 - glass, novelty, 255 - self.colour, self.damaged])
+
+
+class BeliefTiles:
+    """Threads and processes may share the tiles. Each is formed when it is first needed.
+
+    Args:
+        key: Changes with the network behind `believe`.
+
+    Attributes:
+        step: Level-0 pixels to one of the belief's, across and down.
+        box: The whole slide.
+    """
+
+    def __init__(
+        self, slide: Slide, cache: Path, key: str, believe: Callable[[NDArray[np.uint8]], Belief]
+    ):
+        check_resolution(slide)
+        self.slide, self.key, self._believe = slide, key, believe
+        self.step = np.array([_step(axis) for axis in slide.mpp])
+        self.box = Box(0, 0, *np.ceil(slide.size / self.step).astype(int).tolist())
+        self.grid = Grid(*self.box.size, TILE_PX, TILE_PX)
+        self._folder = cache / "belief" / digest(VERSION, key, fingerprint(slide.path), slide.mpp)
+
+    def around(self, box: Box, margin: int) -> Box | None:
+        """The whole cells, as far as the slide goes, within `margin` of a level-0 box."""
+        corners = np.reshape(box.corners, (2, 2)) / self.step + [[-margin], [margin]]
+        x, y = (CELL_PX * math.floor(each / CELL_PX) for each in corners[0])
+        right, bottom = (CELL_PX * math.ceil(each / CELL_PX) for each in corners[1])
+        return Box(x, y, right - x, bottom - y).intersection(self.box)
+
+    def level0(self, box: Box) -> Box:
+        x, y, right, bottom = np.rint(box.corners * np.tile(self.step, 2)).astype(int).tolist()
+        return Box(x, y, max(1, right - x), max(1, bottom - y))
+
+    def read(self, box: Box) -> View:
+        """The tiles stitched together, in a box from `around`."""
+        whole = _blank(box)
+        for tile in self.grid.touching(box):
+            _paste(
+                recall(self.path(tile), partial(self._write, tile), partial(_load, tile)),
+                tile,
+                whole,
+                box,
+            )
+        return View.unpacked(*whole)
+
+    def path(self, tile: Box) -> Path:
+        return self._folder / f"{tile.x}_{tile.y}.zst"
+
+    def _write(self, tile: Box, path: Path) -> None:
+        window = tile.grown(MARGIN_PX).intersection(self.box) or tile
+        rgb, damaged = read_around_damage(self.slide, self.level0(window), window.size)
+        arrays = _blank(tile)
+        if seen := _tissue_within(rgb, damaged, window):
+            rgb = rgb[seen.slices(window)]
+            _paste(View.of(rgb, self._believe(rgb), damaged).packed(), seen, arrays, tile)
+        # Plane by plane, they compress better.
+        planes = b"".join(np.moveaxis(each, -1, 0).tobytes() for each in arrays)
+        path.write_bytes(zstd.compress(planes, 1))
+
+
+def check_resolution(slide: Slide) -> None:
+    """Refuse a scan so coarse that the scorer would miss most nuclei, and be confidently wrong."""
+    if (mpp := max(slide.mpp)) > COARSEST_MPP:
+        raise SlideError(
+            f"{slide.path} has {mpp:.3g} µm/px, and the scorer needs {COARSEST_MPP} or finer. "
+            "Check its mpp, or use a scan at higher magnification."
+        )
+
+
+def _step(mpp: float) -> float:
+    step = BELIEF_MPP / mpp
+    return round(step) if abs(step - round(step)) < _NEARLY_WHOLE * step else step
+
+
+def _tissue_within(rgb: NDArray[np.uint8], damaged: NDArray[np.bool_], window: Box) -> Box | None:
+    """The whole cells that bound a window's tissue, with the margin that the network needs."""
+    coarser = round(TISSUE_MPP / BELIEF_MPP)
+    overview = resize(rgb, (-(-window.width // coarser), -(-window.height // coarser)))
+    ys, xs = np.nonzero(tissue_mask(overview) | damaged.any())
+    if not len(xs):
+        return None
+    x, y, right, bottom = (
+        int(each) * coarser // CELL_PX * CELL_PX
+        for each in (xs.min(), ys.min(), xs.max(), ys.max())
+    )
+    bounds = Box(window.x + x, window.y + y, right - x + CELL_PX, bottom - y + CELL_PX)
+    return bounds.grown(2 * MARGIN_PX).intersection(window)
+
+
+def cells_of(box: Box) -> Box:
+    """A box that starts on a cell, counted in cells."""
+    return Box(*(-(-each // CELL_PX) for each in box))
+
+
+def _blank(box: Box) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
+    return (
+        np.zeros((box.height, box.width, _MAP_CHANNELS), np.uint8),
+        np.zeros((*cells_of(box).size[::-1], _CELL_CHANNELS), np.uint8),
+    )
+
+
+def _paste(
+    sources: tuple[NDArray[np.uint8], ...],
+    held: Box,
+    targets: tuple[NDArray[np.uint8], ...],
+    box: Box,
+) -> None:
+    frames = (held, box), (cells_of(held), cells_of(box))
+    for source, target, (own, other) in zip(sources, targets, frames, strict=True):
+        if shared := own.intersection(other):
+            target[shared.slices(other)] = source[shared.slices(own)]
+
+
+@lru_cache(maxsize=24)
+def _load(tile: Box, path: Path) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
+    try:
+        planes = np.frombuffer(zstd.decompress(path.read_bytes()), np.uint8)
+    except zstd.ZstdError as error:
+        raise ValueError(f"{path} is cut short.") from error
+    maps, cells = np.split(planes, [_MAP_CHANNELS * tile.width * tile.height])
+    return (
+        np.stack(list(maps.reshape(_MAP_CHANNELS, tile.height, tile.width)), axis=-1),
+        np.moveaxis(cells.reshape(_CELL_CHANNELS, *cells_of(tile).size[::-1]), 0, -1),
+    )

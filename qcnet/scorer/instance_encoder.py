@@ -1,0 +1,124 @@
+"""From patches to what the scorer keeps of them, by way of the verdicts on their nuclei."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import shapely
+import skimage
+from numpy.typing import NDArray
+
+from qcnet.core.errors import SlideError
+from qcnet.core.geometry import REFERENCE_MPP, Box, Grid
+from qcnet.core.parallel import Workers, parallel_map, torch_threads_divided, worker_count
+from qcnet.core.records import PATCH_SIDE, Patches
+from qcnet.imaging.resize import resize
+from qcnet.learn.model import Scores
+from qcnet.nuclei.nuclei import Nuclei
+from qcnet.nuclei.polygonise import polygonise
+from qcnet.scorer.belief import BELIEF_MPP
+from qcnet.scorer.belief_tiles import VERSION, View
+from qcnet.scorer.judged import Block
+from qcnet.scorer.own_outlines import believed_outlines
+from qcnet.scorer.picture import MEASURES, TISSUE_COLUMNS, JudgedPicture, patch_record
+from qcnet.scorer.weights import Weights
+from qcnet.study.cache import Encoder, Values
+from qcnet.study.slide import OpenSources, Sources, TiledSlide
+
+_BLOCKS_WORTH_PROCESSES = 24
+
+
+@dataclass(frozen=True)
+class InstanceEncoder(Encoder):
+    """Gives a `patch_record` for each patch."""
+
+    weights: Weights
+    patch_px: int
+
+    name = "embeddings"
+    in_threads = True  # by then the blocks are judged, and there is only reading to do
+    size = MEASURES - 1
+
+    def key(self, sources: Sources) -> object:
+        return VERSION, self.weights.key
+
+    def prepare(self, slides: Sequence[TiledSlide], workers: Workers) -> None:
+        """Run the network over all the tissue, and then judge it in workers that need no torch."""
+        blocks: list[Block] = []
+        tiles: dict[Path, tuple[Block, Box]] = {}
+        for slide in slides:
+            with suppress(SlideError):  # `extract` will meet it again, and report it
+                own = Block.holding(slide.sources, slide.grid, self.weights, slide.corners)
+                for block in (each for each in own if not each.path.exists()):
+                    belief = block.tiles()
+                    tiles |= {belief.path(t): (block, t) for t in block.tiles_needed(belief)}
+                    blocks.append(block)
+        if missing := [task for path, task in tiles.items() if not path.exists()]:
+            from qcnet.learn.devices import suits_threads
+
+            with torch_threads_divided(min(worker_count(workers), len(missing))):
+                list(parallel_map(_believe, missing, "Finding nuclei", workers, suits_threads()))
+        brief = len(blocks) < _BLOCKS_WORTH_PROCESSES
+        list(parallel_map(_judge, blocks, "Judging nuclei", workers, brief))
+
+    def extract(
+        self, sources: OpenSources, windows: Sequence[Box]
+    ) -> tuple[NDArray[np.uint8], Values]:
+        slide, found = sources.slide, {}
+        grid = Grid(*slide.size, *windows[0].size)
+        # A window that was moved inward still ends in its own patch.
+        ends = np.minimum([window.corners[2:] for window in windows], slide.size) - 1
+        for block in Block.holding(
+            Sources.of(sources.entry, sources.cache), grid, self.weights, ends
+        ):
+            rows = zip(*block.read("status", "patches"), strict=True)
+            found |= dict(zip(block.windows, rows, strict=True))
+        status, records = zip(*(found[window] for window in windows), strict=True)
+        return np.array(status), np.array(records)
+
+    def __call__(self, patches: Patches) -> Values:
+        return self.of_arrays(
+            patches.rgb, patches.masks, self.patch_px * REFERENCE_MPP / PATCH_SIDE
+        )
+
+    def of_arrays(self, images: NDArray[np.uint8], masks: NDArray[Any], mpp: float) -> Values:
+        """For (N, H, W, 3) images and their (N, K, H, W) masks or label images."""
+        box = Box(0, 0, images.shape[2], images.shape[1])
+        width, height = (max(1, round(side * mpp / BELIEF_MPP)) for side in box.size)
+        records = np.empty(len(images), patch_record(masks.shape[1]))
+        for index, (image, own) in enumerate(zip(images, masks, strict=True)):
+            rgb = resize(image, (width, height))
+            view = View.of(rgb, self.weights.believe(rgb))
+            outlines = believed_outlines(view.belief.maps)
+            believed = Nuclei.of(
+                shapely.transform(outlines, lambda xy: xy * box.size / (width, height))
+            )
+            candidates = [
+                Nuclei.of(polygonise(skimage.measure.label(mask, connectivity=1))) for mask in own
+            ]
+            picture = JudgedPicture(
+                self.weights.verdicts, view, box, believed, candidates, (mpp, mpp)
+            )
+            records[index] = picture.patches([box])[0]
+        return records
+
+    def embeddings(self, values: Values, metric: str) -> Values:
+        """(N, K, `size`), with the estimate of that metric first."""
+        return np.delete(values["candidates"], 1 if metric == "pq" else 0, axis=-1)
+
+    def tissue(self, values: Values) -> Scores:
+        """The columns that do not depend on the candidates."""
+        return dict(zip(TISSUE_COLUMNS, values["tissue"].T.astype(np.float32), strict=True))
+
+
+def _believe(task: tuple[Block, Box]) -> None:
+    with suppress(SlideError):
+        task[0].tiles().read(task[1])
+
+
+def _judge(block: Block) -> None:
+    with suppress(SlideError):
+        block.read()
