@@ -94,7 +94,7 @@ def _trainer(
         if settings.enable_checkpointing and not any(
             isinstance(each, pl.callbacks.Checkpoint) for each in callbacks
         ):
-            callbacks.append(pl.callbacks.ModelCheckpoint())
+            callbacks.append(pl.callbacks.ModelCheckpoint(save_on_train_epoch_end=True))
         arguments |= {
             "logger": _loggers(settings, root, steps_done) or False,
             "callbacks": [*callbacks, epochs],

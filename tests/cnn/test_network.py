@@ -128,6 +128,16 @@ def test_loading_runs_no_code(tmp_path):
     assert not (tmp_path / "sprung").exists()
 
 
+def test_a_library_that_cannot_load_an_intact_file_is_not_taken_for_damage(tmp_path, monkeypatch):
+    QCNet(0.02).save(tmp_path / "good.ckpt")
+    monkeypatch.setattr(torch, "load", None)
+    with pytest.raises(
+        QcnetError, match=r"good\.ckpt is intact, but qcnet \S+ with torch"
+    ) as raised:
+        qcnet.load(tmp_path / "good.ckpt")
+    assert "damaged" not in str(raised.value)
+
+
 def test_a_newer_format_is_refused(tmp_path):
     QCNet(0.05).save(tmp_path / "new.ckpt", qcnet={"format": 99, "kind": "cnn", "unknown": 1})
     with pytest.raises(QcnetError, match=r"format 99.*Upgrade qcnet"):

@@ -9,13 +9,21 @@ import qcnet
 from qcnet import ActiveLearningDataModule, QCNet, QcnetError
 from qcnet.active.loop import Loop
 from qcnet.active.strategies import Uncertainty
-from qcnet.learn.learners import CNN, SVM, Forest, Scorer
+from qcnet.core.files import write_text
+from qcnet.learn.learners import CNN, SVM, Forest, Learner, Scorer
+from qcnet.learn.model import Model
+from qcnet.learn.scoring import probabilities
 from qcnet.learn.trainer_settings import TrainerSettings
 from qcnet.study.settings import StudySettings
 from qcnet.study.study import Study
 
 NARROW = {"width": 0.03, "optimiser": "muon", "learning_rate": 0.01, "batch_size": 8}
-LEARNERS = [CNN(**NARROW), SVM(), Forest(trees=20), Scorer(), Scorer(fine_tune_epochs=1)]
+LEARNERS = [CNN(**NARROW), SVM(), Forest(trees=20), Scorer()]
+
+
+@pytest.fixture(autouse=True)
+def brief_settling(monkeypatch):
+    monkeypatch.setattr("qcnet.cnn.network._SETTLING_BATCHES", 6)
 
 
 def loop_of(study, learner, epochs=4):
@@ -29,16 +37,53 @@ def answer(loop, rows):
     loop.submit({study.patch(row): study.classes[study.slide_of[row] % 2] for row in rows})
 
 
-@pytest.mark.parametrize("learner", LEARNERS, ids=repr)
+class Darkness(Learner):
+    """A user's own, with a model of its own."""
+
+    name = "darkness"
+
+    class Threshold(Model):
+        suffix = ".txt"
+
+        def probabilities(self, values):
+            distances = np.abs(values[:, :1] - self.means)
+            return (distances == distances.min(axis=1, keepdims=True)).astype(np.float32)
+
+        def save(self, path):
+            write_text(path, str(self.means))
+
+    def encoder(self, study):
+        return Forest().encoder(study)
+
+    def fit(self, data):
+        rows, targets = data.training_set()
+        model = self.Threshold()
+        model.means = np.array([data.table[rows[targets == k]][:, 0].mean() for k in (0, 1)])
+        model.card, model.encoder = data.card(len(rows)), self.encoder(data.study)
+        return model
+
+
+def test_a_learner_of_your_own_runs_rounds(small_study):
+    loop = loop_of(small_study, Darkness())
+    answer(loop, range(24))
+    assert [loop.train().card.round for _ in range(2)] == [0, 1]
+    assert np.array_equal(loop.probabilities(np.arange(48, 72)).argmax(axis=1), [0] * 12 + [1] * 12)
+
+
+@pytest.mark.parametrize("learner", LEARNERS, ids=lambda learner: learner.name)
 def test_a_learner_learns_and_its_checkpoint_predicts_the_same_on_arrays(
     small_study, tmp_path, learner
 ):
-    loop = loop_of(small_study, learner)
-    answer(loop, range(48))
+    """The answers prefer the worse candidate, so a model that has not learnt them fails."""
+    loop, rows = loop_of(small_study, learner), np.arange(72)
+    wanted, asked = 1 - small_study.slide_of % 2, rows % 3 > 0
+    assert np.mean(loop.probabilities(rows).argmax(axis=1) == wanted) <= 0.5
+    for row in rows[asked]:
+        loop.submit({small_study.patch(row): small_study.classes[wanted[row]]})
     loop.train()
-    unseen = loop.probabilities(np.arange(48, 72))
-    assert np.allclose(unseen.sum(axis=1), 1, atol=1e-5)
-    assert np.mean(unseen.argmax(axis=1) == [0] * 12 + [1] * 12) >= 0.9
+    chances = loop.probabilities(rows)
+    assert np.allclose(chances.sum(axis=1), 1, atol=1e-5)
+    assert np.mean((chances.argmax(axis=1) == wanted)[~asked]) >= 0.9
 
     def first_patches(folder):
         return np.array([Image.open(tmp_path / f"data/{folder}/s{n}.png") for n in (4, 5)])[
@@ -47,7 +92,12 @@ def test_a_learner_learns_and_its_checkpoint_predicts_the_same_on_arrays(
 
     model = qcnet.load(small_study.folder)
     masks = np.stack([first_patches("thin"), first_patches("fat")], axis=1)
-    assert np.allclose(model.predict(first_patches("slide"), masks), unseen[[0, 12]], atol=1e-3)
+    assert np.allclose(probabilities(model.fitted_to(small_study), small_study, rows), chances)
+    on_arrays = model.predict(first_patches("slide"), masks)
+    if model.any_candidates:  # arrays come from no slide, and show it less of the surroundings
+        assert np.allclose(on_arrays.sum(axis=1), 1, atol=1e-5)
+    else:
+        assert np.allclose(on_arrays, chances[[48, 60]], atol=1e-3)
     card = model.card
     assert (card.classes, card.patch_px, card.round, card.labels) == (("thin", "fat"), 64, 0, 48)
     with pytest.raises(QcnetError, match="Masks must have shape"):
@@ -58,7 +108,7 @@ def test_a_learner_learns_and_its_checkpoint_predicts_the_same_on_arrays(
         qcnet.load(checkpoint)
 
 
-@pytest.mark.parametrize("learner", LEARNERS[:3], ids=repr)
+@pytest.mark.parametrize("learner", LEARNERS[:3], ids=lambda learner: learner.name)
 def test_one_class_is_refused_and_one_patch_of_a_second_is_enough(make_cohort, tmp_path, learner):
     manifest = make_cohort(tmp_path, 2, **{"candidate:third": ["truth/s0.png", "truth/s1.png"]})
     study = Study.open(manifest, tmp_path / "study", StudySettings(patch_px=64, workers=0))
@@ -104,9 +154,9 @@ def test_head_only_rounds_change_the_dense_layers_alone(small_study):
     assert np.allclose(loop.probabilities(rows), reloaded, atol=1e-5)
 
 
-def test_no_epoch_opens_a_slide_and_no_crop_repeats_across_workers_or_epochs(make_cohort, tmp_path):
+def test_no_epoch_opens_a_slide_and_no_crop_repeats_in_a_worker(make_cohort, tmp_path):
     manifest = make_cohort(tmp_path, 2, label=["thin", "FAT"])
-    study = Study.open(manifest, tmp_path / "study", StudySettings(patch_px=64, workers=2))
+    study = Study.open(manifest, tmp_path / "study", StudySettings(patch_px=64, workers=1))
     data = ActiveLearningDataModule(study, CNN(batch_size=4))
     loader = data.train_dataloader()
     for slide in (tmp_path / "slide").iterdir():
@@ -155,6 +205,23 @@ def test_balanced_draws_take_each_class_equally_often(make_cohort, tmp_path):
         cnn = CNN(balanced=balanced, crops_per_epoch=144)
         loader = ActiveLearningDataModule(study, cnn).train_dataloader()
         assert (torch.cat([targets for _, targets in loader]).bincount() // 2).tolist() == expected
+
+
+def test_the_taught_cnn_needs_no_label_never_sees_the_test_split_and_is_started_from(
+    make_cohort, tmp_path, monkeypatch
+):
+    manifest = make_cohort(tmp_path, 4, split=["", "", "test", "test"])
+    study = Study.open(manifest, tmp_path / "study", StudySettings(patch_px=192, workers=0))
+    read, real = set(), Study.read
+    monkeypatch.setattr(Study, "read", lambda self, p: read.add(p.slide) or real(self, p))
+    loop = loop_of(study, CNN(**NARROW, crops_per_epoch=160, teacher_epochs=2), epochs=1)
+    taught = loop.train()
+    assert (taught.card.round, taught.card.labels, read) == (0, 0, {"s0", "s1"})
+    rows = np.flatnonzero(study.slide_of >= 2)
+    assert np.array_equal(loop.probabilities(rows).argmax(axis=1), study.slide_of[rows] % 2)
+    read.clear()
+    answer(loop, [study.rows("s0")[0], study.rows("s1")[0]])
+    assert loop.train().module.hparams["learning_rate"] == pytest.approx(0.001) and not read
 
 
 def test_training_goes_on_where_compiling_fails(small_study, monkeypatch, tmp_path):

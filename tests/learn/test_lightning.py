@@ -1,5 +1,6 @@
 """What a Lightning user expects: a Trainer of their own, and its keys in configs."""
 
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -157,6 +158,28 @@ def test_no_step_in_tensorboard_runs_backwards():
     assert [len(logs[f"round_00{n}"].Scalars("test_accuracy")) for n in (0, 1)] == [3, 1]
     assert [event.step for event in logs["tensorboard"].Scalars("by_round/accuracy")] == [0, 1]
     assert logs["round_001"].Tags()["images"] == ["augmented_crops"]
+
+
+class Terminate(pl.Callback):
+    def on_train_batch_start(self, trainer, *_):
+        if trainer.current_epoch == 2 and not trainer.ckpt_path:
+            signal.raise_signal(signal.SIGTERM)
+
+
+def test_a_terminated_round_has_that_status_and_says_that_it_resumes(capsys):
+    options = f"--trainer.max_epochs 4 --trainer.callbacks {__name__}.Terminate"
+    before = signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    try:
+        with pytest.raises(SystemExit, match="143"):
+            train(options)
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    assert not list(Path("out").glob("checkpoints/round_*"))
+    assert train(options) == 0
+    assert "Resuming after epoch 2 of 4" in capsys.readouterr().err
+    losses = EventAccumulator("out/tensorboard/round_000").Reload().Scalars("train_loss")
+    assert [event.step for event in losses] == [1, 3, 5, 7]
+    assert [path.name for path in Path("out/checkpoints").iterdir()] == ["round_000.ckpt"]
 
 
 def test_loader_workers_do_not_run_an_unguarded_script_again_and_it_ends_quietly():
