@@ -34,12 +34,14 @@ class Model(ABC):
         suffix: Of its checkpoint files.
         any_candidates: It judges each mask on its own, so `card.classes` does not bind it.
         judges_nuclei: It has a verdict on each nucleus, which `judged` gives.
+        pq_error: The RMS error of its estimate of a slide's PQ, on tissue it never learnt from.
         history: For a network just trained, each epoch's metrics.
     """
 
     suffix: ClassVar[str]
     any_candidates: ClassVar[bool] = False
     judges_nuclei: bool = False
+    pq_error: float = 0
     card: Card
     encoder: Encoder
     history: tuple[dict[str, float], ...] = ()
