@@ -1,32 +1,41 @@
-"""Aperio ImageScope's XML: layers of regions, whose labels may be in any of several fields."""
+"""Aperio ImageScope's XML, and HALO's: layers of regions, labelled in any of several fields."""
 
 import math
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import count
+from typing import Any
 
+import msgspec
 import numpy as np
 import scipy
 
 from qcnet.formats.shapes import MAX_VERTICES, Ring, Role, Shape, Source
-from qcnet.formats.streams import Element, xml_point
+from qcnet.formats.streams import xml_elements, xml_point, xml_root
 
-ROOT = "Annotations"
 COLOUR_FIELD = "colour"
 
-_POLYGON, _RECTANGLE, _ELLIPSE = "0", "1", "2"
-_LINES = ("3", "4")  # arrow, ruler
+_POLYGON, _RECTANGLE, _ELLIPSE = "polygon", "rectangle", "ellipse"
+_KINDS = {"0": _POLYGON, "1": _RECTANGLE, "2": _ELLIPSE, "3": "arrow", "4": "ruler"}
+"""ImageScope numbers them, and HALO names them."""
+_LINES = ("arrow", "ruler", "pin")
+_MEASURED = ("Length", "Area", "LengthMicrons", "AreaMicrons")
 _LEAST_GAP_PX = 20
 
 
-def read(elements: Iterator[Element], source: Source) -> Iterator[Shape]:
-    """The regions inside the root element."""
+def recognises(source: Source) -> bool:
+    return xml_root(source) == "Annotations"
+
+
+def read(source: Source) -> Iterator[Shape]:
+    positions = count()
     layer = 0
     layer_names: dict[str, str] = {}
     names = layer_names
     region: dict[str, str] = {}
     ring: list[float] = []
     strokes: dict[object, list[Shape]] = defaultdict(list)
-    for tag, attributes in elements:
+    for tag, attributes in xml_elements(source):
         if attributes is not None:
             if tag in ("Vertex", "V"):
                 ring += xml_point(attributes)
@@ -45,8 +54,16 @@ def read(elements: Iterator[Element], source: Source) -> Iterator[Shape]:
         elif tag == "Region":
             names |= {key: value for key, value in layer_names.items() if not names.get(key)}
             role = Role.NEGATIVE if region.get("NegativeROA") == "1" else Role.ANNOTATION
-            kind = region.get("Type", _POLYGON)
-            shape = Shape(role, [[_outline(kind, ring)]], names, layer)
+            kind = _KINDS.get(stated := region.get("Type", "0"), stated.lower())
+            shape = Shape(
+                role,
+                [[_outline(kind, ring)]],
+                region.get("Id", next(positions)),
+                names.get("text") or names.get("layer", ""),
+                {name: region[name] for name in _MEASURED if name in region},
+                names=names,
+                layer=layer,
+            )
             if kind in _LINES:
                 source.skipped["points and lines"] += 1
             elif kind == _POLYGON and _gap(ring) > _LEAST_GAP_PX:
@@ -90,7 +107,8 @@ def _gap(ring: Ring) -> float:
 
 def _joined(strokes: list[Shape]) -> Iterator[Shape]:
     """Join open strokes whose ends meet in a loop. Any other is closed on itself."""
-    rings = [stroke.polygons[0][0] for stroke in strokes]
+    outlines: list[Any] = [stroke.outline for stroke in strokes]
+    rings = [ring for ((ring,),) in outlines]
     # Stroke n has ends 2n and 2n + 1, so `end ^ 1` is the other end of the same stroke.
     ends = np.array([end for ring in rings for end in (ring[:2], ring[-2:])])
     distances, nearest = scipy.spatial.KDTree(ends).query(ends, k=2)
@@ -114,7 +132,6 @@ def _joined(strokes: list[Shape]) -> Iterator[Shape]:
             names = {key: text for each in chained for key, text in each.names.items() if text}
             texts = {each.names.get("text") for each in chained} - {""}
             if len(texts) <= 1:
-                chained = [
-                    chained[0]._replace(polygons=[[loop]], names={**chained[0].names, **names})
-                ]
+                names = {**chained[0].names, **names}
+                chained = [msgspec.structs.replace(chained[0], outline=[[loop]], names=names)]
         yield from chained

@@ -5,9 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from qcnet.formats.shapes import Ring, Role, Shape, Source
-from qcnet.formats.streams import Element, check_depth, xml_elements, xml_point
+from qcnet.formats.streams import check_depth, xml_elements, xml_point, xml_root
 
-ROOT = "ASAP_Annotations"
 HOLE_GROUPS = ("exclusion", "exclude", "hole", "holes")
 """The format has no holes, so a group with one of these names stands for them."""
 
@@ -15,8 +14,11 @@ _WITH_AREA = ("polygon", "rectangle", "spline")
 _SPLINE_STEPS = 8
 
 
-def read(elements: Iterator[Element], source: Source) -> Iterator[Shape]:
-    """The annotations inside the root element."""
+def recognises(source: Source) -> bool:
+    return xml_root(source) == "ASAP_Annotations"
+
+
+def read(source: Source) -> Iterator[Shape]:
     # Groups are listed after the annotations that belong to them.
     parents = {
         found.get("Name", ""): found.get("PartOfGroup", "None")
@@ -25,13 +27,14 @@ def read(elements: Iterator[Element], source: Source) -> Iterator[Shape]:
     }
     annotation: dict[str, str] = {}
     vertices: list[tuple[int, tuple[float, float]]] = []
-    for tag, attributes in elements:
+    position = -1
+    for tag, attributes in xml_elements(source):
         if attributes is not None:
             if tag == "Coordinate":
                 vertices.append((int(attributes.get("Order", 0)), xml_point(attributes)))
                 source.check_vertices(len(vertices))
             elif tag == "Annotation":
-                annotation, vertices = attributes, []
+                annotation, vertices, position = attributes, [], position + 1
         elif tag == "Annotation":
             kind = annotation.get("Type", "Polygon").lower()
             if kind not in _WITH_AREA:
@@ -44,7 +47,9 @@ def read(elements: Iterator[Element], source: Source) -> Iterator[Shape]:
             yield Shape(
                 Role.NEGATIVE if hole else Role.ANNOTATION,
                 [[_spline(ring) if kind == "spline" else ring]],
-                names | {"name": annotation.get("Name", "")},
+                annotation.get("Name") or position,
+                names["group"],
+                names=names | {"name": annotation.get("Name", "")},
             )
 
 
@@ -58,10 +63,15 @@ def _groups(group: str, parents: dict[str, str], source: Source) -> dict[str, st
 
 
 def _spline(controls: Ring) -> Ring:
-    """Points along the closed Catmull-Rom curve through the control points."""
+    """Points along the closed centripetal Catmull-Rom curve through the control points."""
     points = np.reshape(controls, (-1, 2))
-    neighbours = np.stack([np.roll(points, shift, axis=0) for shift in (1, 0, -1, -2)], axis=1)
-    basis = np.array([[0, 2, 0, 0], [-1, 0, 1, 0], [2, -5, 4, -1], [-1, 3, -3, 1]]) / 2
-    powers = np.vander(np.arange(_SPLINE_STEPS) / _SPLINE_STEPS, 4, increasing=True)
+    points = points[(points != np.roll(points, 1, axis=0)).any(axis=1)]
     with np.errstate(all="ignore"):  # coordinates that are not finite are refused later
-        return (powers @ basis @ neighbours).ravel().tolist()
+        ahead = np.roll(points, -1, axis=0) - points
+        span = np.sqrt(np.hypot(*ahead.T))[:, None]  # each stretch lasts the root of its length
+        behind, before = np.roll(ahead, 1, axis=0), np.roll(span, 1, axis=0)
+        velocity = behind / before + ahead / span - (behind + ahead) / (before + span)
+        ends = [points, velocity * span, points + ahead, np.roll(velocity, -1, axis=0) * span]
+        hermite = np.array([[1, 0, 0, 0], [0, 1, 0, 0], [-3, -2, 3, -1], [2, 1, -2, 1]])
+        powers = np.vander(np.arange(_SPLINE_STEPS) / _SPLINE_STEPS, 4, increasing=True)
+        return (powers @ hermite @ np.stack(ends, axis=1)).ravel().tolist()

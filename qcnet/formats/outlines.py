@@ -1,50 +1,63 @@
-"""Reading any polygon file: its content decides the format."""
+"""Reading any file of outlines: its content decides the format."""
 
 import csv
+import sqlite3
 import zipfile
 import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
 
-from qcnet.formats import aperio, asap, hovernet, quip, qupath
-from qcnet.formats.shapes import Geometries, Shape, Source, batches
-from qcnet.formats.streams import JsonCursor, chunks, xml_elements
+import pyarrow as pa
+from shapely.errors import ShapelyError
+
+from qcnet.formats.batches import Batch, batches
+from qcnet.formats.names import OUTLINES
+from qcnet.formats.shapes import Shape, Source
+from qcnet.formats.streams import opening
 
 # Readers take each file to have its format's structure. These are what a departure raises.
-_MISSHAPEN = (ValueError, TypeError, LookupError, AttributeError, OverflowError, csv.Error)
-_UNREADABLE = (OSError, EOFError, RuntimeError, zlib.error, zipfile.BadZipFile)
+_MISSHAPEN = (
+    *(ValueError, TypeError, LookupError, AttributeError, ArithmeticError),
+    *(csv.Error, ShapelyError, pa.ArrowException),
+)
+_UNREADABLE = (OSError, EOFError, RuntimeError, zlib.error, zipfile.BadZipFile, sqlite3.Error)
 
 
-def read_outlines(source: Source) -> Iterator[tuple[list[Shape], Geometries]]:
-    """Batches of a file's objects, with their valid geometry in level-0 pixels."""
+def read_outlines(source: Source) -> Iterator[Batch]:
+    """Batches of a file's objects, with their valid outlines in level-0 pixels."""
+    with misshapen(source):
+        try:
+            yield from batches(_shapes(source), source)
+        except RecursionError as error:
+            raise source.error("is nested too deeply") from error
+        except UnicodeDecodeError as error:
+            raise source.error("is not UTF-8 text", "Save it as UTF-8.") from error
+        except _UNREADABLE as error:
+            raise source.error(
+                f"cannot be read: {_brief(error)}", "Copy or export it again."
+            ) from error
+
+
+@contextmanager
+def misshapen(source: Source) -> Iterator[None]:
+    """Name the file when what it holds is not as its format has it."""
     try:
-        yield from batches(_shapes(source), source)
-    except RecursionError as error:
-        raise source.error("is nested too deeply") from error
-    except UnicodeDecodeError as error:
-        raise source.error("is not UTF-8 text", "Save it as UTF-8.") from error
-    except _UNREADABLE as error:
-        raise source.error(f"cannot be read: {error}", "Copy or export it again.") from error
+        yield
     except _MISSHAPEN as error:
-        cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
-        raise source.error(f"has a malformed object: {cause[:120]}") from error
+        cause = f"{_brief(error)} is missing" if isinstance(error, KeyError) else _brief(error)
+        raise source.error(f"has a malformed object: {cause}") from error
 
 
 def _shapes(source: Source) -> Iterator[Shape]:
-    if source.path.is_dir() or source.path.suffix.lower() == ".csv":
-        return quip.read(source)
-    # The padding that may come first: byte-order marks, UTF-16's zeros and white space.
-    opening = next(chunks(source), b"").lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n")[:1]
-    if opening == b"{" and next(JsonCursor(source).members(), None) in ("mag", "nuc"):
-        return hovernet.read(source)
-    if opening in (b"{", b"["):
-        return qupath.read(source)
-    if opening == b"<":
-        elements = xml_elements(source)
-        root, _ = next(elements)
-        for dialect in (aperio, asap):
-            if root == dialect.ROOT:
-                return dialect.read(elements, source)
+    for name in OUTLINES:
+        if (reader := import_module(f"qcnet.formats.{name}")).recognises(source):
+            return reader.read(source)
     raise source.error(
-        "is in no format that qcnet reads" if opening else "is empty",
-        "Give a PNG or TIFF mask, GeoJSON, HoVer-Net JSON, Aperio or ASAP XML, or a QuIP folder.",
+        "is in no format that qcnet reads" if opening(source) else "is empty",
+        "Give a mask, GeoJSON, or another of the formats in docs/formats.md.",
     )
+
+
+def _brief(error: Exception) -> str:
+    return " ".join(str(error).split())[:200]

@@ -3,21 +3,26 @@
 import csv
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import chain, count, islice
 from pathlib import Path
 
 import numpy as np
 import shapely
 
+from qcnet.formats.json_cursor import JsonCursor
 from qcnet.formats.shapes import Ring, Role, Shape, Source
-from qcnet.formats.streams import MAX_VALUE_BYTES, JsonCursor
+from qcnet.formats.streams import MAX_VALUE_BYTES
 
 _FEATURES, _METADATA = "-features.csv", "-algmeta.json"
 
 
+def recognises(source: Source) -> bool:
+    return source.path.is_dir() or source.path.suffix.lower() == ".csv"
+
+
 def read(source: Source) -> Iterator[Shape]:
     """The nuclei of a folder, or of one tile's table, and the extents of the tiles."""
-    folder = source.path.is_dir()
+    folder, source.traced_pixel = source.path.is_dir(), 1
     tables = _files(source.path, _FEATURES) if folder else [source.path]
     if not tables:
         raise source.error(
@@ -30,8 +35,9 @@ def read(source: Source) -> Iterator[Shape]:
         yield from extents
     else:
         source.skipped[f"tile extents, since some *{_METADATA} are missing"] += len(tables)
+    positions = count()
     for table in tables:
-        yield from _nuclei(replace(source, path=table))
+        yield from _nuclei(replace(source, path=table), positions)
 
 
 def _files(folder: Path, ending: str) -> list[Path]:
@@ -49,20 +55,20 @@ def _extent(source: Source) -> Shape:
         )
     x, y = float(found["tile_minx"]), float(found["tile_miny"])
     right, bottom = x + float(found["tile_width"]), y + float(found["tile_height"])
-    return Shape(Role.EXTENT, [[[x, y, right, y, right, bottom, x, bottom]]])
+    return Shape(Role.EXTENT, [[[x, y, right, y, right, bottom, x, bottom]]], "")
 
 
-def _nuclei(source: Source) -> Iterator[Shape]:
+def _nuclei(source: Source, positions: Iterator[int]) -> Iterator[Shape]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_VALUE_BYTES))
     with source.path.open(encoding="utf-8-sig", newline="") as file:
         table = csv.DictReader(iter(lambda: file.readline(MAX_VALUE_BYTES), ""))
         if "Polygon" not in (table.fieldnames or ()):
             raise source.error("has no Polygon column", f"Give QuIP's *{_FEATURES} files.")
-        rows = ((_ring(row["Polygon"], source), row.get("AreaInPixels")) for row in table)
+        rows = ((_ring(row.pop("Polygon"), source), row) for row in table)
         first = list(islice(rows, 20))
-        traced = _is_traced(first)
-        for ring, _ in chain(first, rows):
-            yield Shape(Role.NUCLEUS, [[ring]], traced=traced)
+        traced = _is_traced([(ring, row.get("AreaInPixels")) for ring, row in first])
+        for ring, row in chain(first, rows):
+            yield Shape(Role.NUCLEUS, [[ring]], next(positions), "", row, traced)
 
 
 def _ring(text: str | None, source: Source) -> Ring:

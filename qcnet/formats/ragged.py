@@ -11,6 +11,7 @@ import shapely
 from numpy.typing import ArrayLike, NDArray
 
 from qcnet.nuclei.nuclei import Outlines
+from qcnet.nuclei.polygonise import assembled
 
 type Offsets = NDArray[np.integer[Any]]
 
@@ -91,12 +92,7 @@ class Ragged:
         """A polygon for each outline of one part, and a multipolygon for any other."""
         if not len(self):
             return np.empty(0, object)
-        parts = shapely.from_ragged_array(_TYPE.POLYGON, self.points, (self.rings, self.polygons))
-        found, counts = parts[self.outlines[:-1]], np.diff(self.outlines)
-        if (several := counts > 1).any():
-            owners = np.arange(several.sum()).repeat(counts[several])
-            found[several] = shapely.multipolygons(parts[several.repeat(counts)], indices=owners)
-        return found
+        return assembled(self.points, self.rings, self.polygons, self.outlines)
 
     @cached_property
     def starts(self) -> Offsets:

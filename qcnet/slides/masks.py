@@ -1,21 +1,23 @@
 """A candidate that is a mask image, at the slide's scale or a smaller one."""
 
 import math
+from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
+from typing import Any
 
 import numpy as np
-import scipy
-import shapely
-import skimage
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from qcnet.core.errors import SlideError, UnreadableRegionError
 from qcnet.core.geometry import Box, Size
-from qcnet.formats.labelimage import LabelImage, Labels
+from qcnet.formats.labelimage import MOST_PROBES, LabelImage
+from qcnet.formats.mask_values import Labels, Meaning
+from qcnet.formats.measurements import measurement_columns
 from qcnet.imaging.resize import resize_mask
 from qcnet.nuclei.nuclei import Nuclei
-from qcnet.nuclei.polygonise import polygonise
+from qcnet.nuclei.polygonise import PixelRuns
 from qcnet.nuclei.raster import draw_in_blocks
 from qcnet.slides.reader import Slide
 
@@ -23,19 +25,32 @@ MAX_NUCLEUS_PX = 1024
 """A blob wider or taller than this, in mask pixels, is cut along a lattice of this pitch."""
 
 _LEAST_DOWNSAMPLE = 1.25  # a mask nearer to the slide's size than this was cropped, not scaled
-_BINARY_VALUES = (1, 255, 65535)
-_MOST_PROBES, _ENOUGH_PLACES = 512, 32
+_ENOUGH_PLACES = 32
 
 
 class MaskCandidate:
-    """The nuclei of a mask image: each is a connected set of pixels with one value."""
+    """The nuclei of a mask image: each is a connected set of pixels with one value, its id.
 
-    notes = ""
+    Args:
+        types: By value, as `measurements` are.
+    """
 
-    def __init__(self, image: LabelImage, frame: Box, scale: tuple[float, float]):
-        self._image = image
+    def __init__(
+        self,
+        image: LabelImage,
+        slide: Slide,
+        types: Mapping[int, str],
+        measurements: Mapping[int, Mapping[str, Any]],
+    ):
+        frame, scale = placement(image, slide)
+        self._image, self._types, self._measurements = image, types, measurements
         self._origin = np.array([frame.x, frame.y])
         self._scale = np.array(scale)
+
+    @property
+    def notes(self) -> str:
+        cut = self._image.meaning.cut
+        return "" if cut is None else f"kept the values above {cut:g}"
 
     def mask(self, box: Box, size: Size | None = None) -> NDArray[np.bool_]:
         return draw_in_blocks(self._draw, box, size or box.size, float(self._scale.min()))
@@ -45,19 +60,25 @@ class MaskCandidate:
         wanted = self._in_image(box).intersection(whole)
         if wanted is None:
             return Nuclei.of()
-        for margin in (48, 256, MAX_NUCLEUS_PX):
+        # Pixels that meet only at a corner join if they carry an instance's number. In a binary
+        # mask they do not, since the lines that part touching nuclei are often only that thick.
+        corners = not self._image.meaning.binary
+        for margin in (96, 256, MAX_NUCLEUS_PX):
             window = wanted.grown(margin).intersection(whole.grown(1)) or wanted
-            blobs = _reaching(_blobs(self._image.read(window)), wanted.slices(window))
-            if not (blobs[[0, -1]].any() or blobs[:, [0, -1]].any()):
+            runs, blobs = _reaching(PixelRuns.of(self._image.read(window)), corners, wanted, window)
+            sides = (runs.starts == 0) | (runs.stops == window.width)
+            if not (sides.any() or np.isin([0, window.height - 1], runs.rows).any()):
                 break
-        if max(window.size) > MAX_NUCLEUS_PX:
-            blobs = _reaching(_cut_sheets(blobs, window), wanted.slices(window))
+        if (sheets := _sheets(runs, blobs)).any():
+            runs, blobs = _reaching(_cut(runs, sheets, window), corners, wanted, window)
+            runs = replace(runs, values=runs.values // 4)
         corner = np.array([window.x, window.y])
-        return Nuclei.of(
-            shapely.transform(
-                polygonise(blobs), lambda points: (points + corner) * self._scale + self._origin
-            )
-        )
+        outlines = runs.outlines(blobs, lambda xy: (xy + corner) * self._scale + self._origin)
+        values = runs.values[np.unique(blobs, return_index=True)[1]]
+        keys = values.tolist() if self._types or self._measurements else []
+        types = [self._types.get(key, "") for key in keys] or ""
+        measurements = measurement_columns([self._measurements.get(key, {}) for key in keys])
+        return Nuclei.of(outlines, values, types, measurements)
 
     def processed(self, box: Box) -> bool:
         return True
@@ -65,7 +86,7 @@ class MaskCandidate:
     def landmarks(self, count: int) -> NDArray[np.float64]:
         rng = np.random.default_rng(0)
         found = [np.empty((0, 2))]
-        for place in islice(self._image.likely_places(rng), _MOST_PROBES):
+        for place in islice(self._image.likely_places(rng), MOST_PROBES):
             with suppress(UnreadableRegionError):
                 marked = np.flatnonzero(self._image.read(place))
                 if len(marked):
@@ -98,6 +119,18 @@ class MaskCandidate:
         return Box(x, y, right - x, bottom - y)
 
 
+def nuclei_in(mask: ArrayLike, threshold: float | None = None, name: str = "The mask") -> Nuclei:
+    """The nuclei of a 2-D array, by the rules for a mask in a file.
+
+    Raises:
+        SlideError: It holds probabilities, and no threshold from 0 to 1 is given.
+    """
+    meaning = Meaning.of([values := np.asarray(mask)], threshold, name)
+    runs = PixelRuns.of(meaning.labels(values))
+    blobs = runs.connected(corners=not meaning.binary)
+    return Nuclei.of(runs.outlines(blobs), runs.values[np.unique(blobs, return_index=True)[1]])
+
+
 def placement(image: LabelImage, slide: Slide) -> tuple[Box, tuple[float, float]]:
     """What a mask covers, the slide or its scanned area, and the slide pixels per mask pixel."""
     frames = (slide.box, slide.bounds)
@@ -120,37 +153,40 @@ def placement(image: LabelImage, slide: Slide) -> tuple[Box, tuple[float, float]
     )
 
 
-def _blobs(values: Labels) -> Labels:
-    """Number the connected sets of equal value.
+def _reaching(runs: PixelRuns, corners: bool, box: Box, window: Box) -> tuple[PixelRuns, Labels]:
+    """The runs of the blobs that have a pixel in the box, and the number of each one's blob."""
+    blobs, (rows, columns) = runs.connected(corners), box.slices(window)
+    inside = (rows.start <= runs.rows) & (runs.rows < rows.stop)
+    inside &= (columns.start < runs.stops) & (runs.starts < columns.stop)
+    kept = np.isin(blobs, blobs[inside])
+    return runs[kept], blobs[kept]
 
-    Pixels that meet only at a corner join if they carry an instance's number. In a binary mask
-    they do not, since the lines that part touching nuclei are often only that thick.
+
+def _sheets(runs: PixelRuns, blobs: Labels) -> NDArray[np.bool_]:
+    """Which runs are of a blob too large to be a nucleus."""
+    large = np.zeros(blobs.max(initial=0) + 1, bool)
+    for starts, stops in ((runs.rows, runs.rows + 1), (runs.starts, runs.stops)):
+        least = np.full(len(large), np.iinfo(starts.dtype).max)
+        np.minimum.at(least, blobs, starts)
+        large[blobs[stops - least[blobs] > MAX_NUCLEUS_PX]] = True
+    return large[blobs]
+
+
+def _cut(runs: PixelRuns, sheets: NDArray[np.bool_], window: Box) -> PixelRuns:
+    """Cut the sheets in the same places whatever the window.
+
+    Each value is multiplied by four, and a sheet's gains 0 to 3 to differ from the cells around.
     """
-    binary = np.isin(values, _BINARY_VALUES)
-    plain = skimage.measure.label(values * binary, connectivity=1)
-    numbered = values * ~binary
-    if not numbered.any():
-        return plain
-    instances, count = skimage.measure.label(numbered, connectivity=2, return_num=True)
-    return np.where(binary, plain + count, instances)
-
-
-def _reaching(blobs: Labels, inside: tuple[slice, slice]) -> Labels:
-    """Renumber the blobs that have a pixel inside, and erase the others."""
-    kept = np.zeros(blobs.max() + 1, bool)
-    kept[blobs[inside]] = True
-    kept[0] = False
-    return (np.cumsum(kept, dtype=np.int32) * kept)[blobs]
-
-
-def _cut_sheets(blobs: Labels, window: Box) -> Labels:
-    """Cut what is too large to be a nucleus, in the same places whatever the window."""
-    spans = [
-        max(axis.stop - axis.start for axis in place) for place in scipy.ndimage.find_objects(blobs)
-    ]
-    sheets = np.array([0, *spans]) > MAX_NUCLEUS_PX
-    if not sheets.any():
-        return blobs
-    rows, columns = np.ogrid[window.y : window.bottom, window.x : window.right]
-    cell = (rows // MAX_NUCLEUS_PX % 2 * 2 + columns // MAX_NUCLEUS_PX % 2).astype(np.int8)
-    return skimage.measure.label(blobs * 4 + cell * sheets[blobs], connectivity=2)
+    pitch = MAX_NUCLEUS_PX
+    first, last = ((x + window.x) // pitch for x in (runs.starts, runs.stops - 1))
+    counts = np.where(sheets, last - first + 1, 1)
+    owner = np.arange(len(runs)).repeat(counts)
+    column = np.arange(len(owner)) - (np.cumsum(counts) - counts - first)[owner]
+    runs, sheets, left = runs[owner], sheets[owner], column * pitch - window.x
+    cell = (runs.rows + window.y) // pitch % 2 * 2 + column % 2
+    return PixelRuns(
+        runs.rows,
+        np.maximum(runs.starts, left),
+        np.where(sheets, np.minimum(runs.stops, left + pitch), runs.stops),
+        runs.values.astype(np.int64) * 4 + cell * sheets,
+    )

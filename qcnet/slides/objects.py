@@ -12,9 +12,11 @@ import shapely
 from numpy.typing import NDArray
 
 from qcnet.core.progress import say
-from qcnet.formats.outlines import read_outlines
-from qcnet.formats.shapes import Geometries, Role, SlideFacts, Source
-from qcnet.slides.polygons import PolygonIndex
+from qcnet.formats.batches import Batch
+from qcnet.formats.outlines import misshapen, read_outlines
+from qcnet.formats.shapes import Role, SlideFacts, Source
+from qcnet.nuclei.nuclei import Outlines
+from qcnet.slides.polygon_index import PolygonIndex
 from qcnet.slides.reader import Slide
 
 SURE_NUCLEUS_UM = 25
@@ -30,14 +32,16 @@ def source_for(path: Path, slide: Slide) -> Source:
     # Where no power is recorded, take the nearest of the usual ones: 40× is about 0.25 µm/px.
     power = slide.objective_power or 40 * 2.0 ** round(math.log2(0.25 / slide.mpp[0]))
     whole_slide = bool(slide.objective_power) and len(slide.downsamples) > 1
-    return Source(path, SlideFacts(slide.size, slide.bounds[:2], power, whole_slide))
+    facts = slide.path.stem, slide.size, min(slide.mpp), slide.bounds[:2], power, whole_slide
+    return Source(path, SlideFacts(*facts))
 
 
-def import_nuclei(source: Source, mpp: float, target: Path) -> None:
+def import_nuclei(source: Source, target: Path) -> None:
     """Stream a file's nuclei into a new index, and say what was repaired or left out."""
     with TemporaryFile(dir=target.parent) as spool:
-        sorter = _Sorter(source, mpp, spool)
-        index = PolygonIndex.build(target, sorter.nuclei(), sorter.details)
+        sorter = _Sorter(source, spool)
+        with misshapen(source):
+            index = PolygonIndex.build(target, sorter.nuclei(), sorter.details)
     if notes := index.details["notes"]:
         say(f"{source.path}: {notes}.")
 
@@ -49,7 +53,10 @@ class Negatives:
         self._tree = shapely.STRtree(geometries)
         self._layers = np.array(layers, int)
 
-    def cut_from(self, geometries: Geometries, layers: NDArray[np.int_]) -> Geometries:
+    def __len__(self) -> int:
+        return len(self._tree.geometries)
+
+    def cut_from(self, geometries: Outlines, layers: NDArray[np.int_]) -> Outlines:
         """The geometries less their holes. One drawn wholly inside a hole is an island."""
         geometries = geometries.copy()
         own, other = self._tree.query(geometries, "intersects")
@@ -65,44 +72,42 @@ class Negatives:
 class _Sorter:
     """One pass over a file. Whether annotations are nuclei is known only at its end."""
 
-    def __init__(self, source: Source, mpp: float, spool: IO[bytes]):
-        self._source, self._mpp = source, mpp
-        self._spool, self._spooled = spool, 0
+    def __init__(self, source: Source, spool: IO[bytes]):
+        self._source, self._mpp = source, source.slide.mpp
+        self._spool = spool
         self._detected: list[NDArray[np.float64]] = []
         self._drawn: list[NDArray[np.float64]] = []
-        self._held: dict[Role, list[tuple[shapely.Geometry, int]]] = {role: [] for role in Role}
+        self._held: dict[Role, list[Batch]] = {role: [] for role in Role}
         self._count = 0
 
-    def nuclei(self) -> Iterator[Geometries]:
-        for shapes, geometries in read_outlines(self._source):
-            roles = np.array([shape.role.value for shape in shapes], int)
-            layers = np.array([shape.layer for shape in shapes], int)
-            detected = roles == Role.NUCLEUS.value
-            tiles = roles == Role.TILE.value
-            small = (roles == Role.ANNOTATION.value) & (self._width(geometries) <= SURE_NUCLEUS_UM)
-            self._source.skipped["tiles"] += int(tiles.sum())
-            for index in np.flatnonzero(~(detected | tiles | small)):
-                self._held[shapes[index].role].append((geometries[index], layers[index]))
+    def nuclei(self) -> Iterator[Batch]:
+        for batch in read_outlines(self._source):
+            roles, bounds = batch.roles, batch.outlines.bounds
+            centres = (bounds[:, :2] + bounds[:, 2:]) / 2
+            small = (roles == Role.ANNOTATION) & (self._width(bounds) <= SURE_NUCLEUS_UM)
+            self._source.skipped["tiles"] += np.count_nonzero(roles == Role.TILE)
+            for role in (Role.ANNOTATION, Role.NEGATIVE, Role.EXTENT):
+                if (held := (roles == role) & ~small).any():
+                    self._held[role].append(batch[held])
             if small.any():
-                self._drawn.append(_centres(geometries[small]))
-                pickle.dump((shapely.to_wkb(geometries[small]), layers[small]), self._spool)
-                self._spooled += 1
-            if detected.any():
-                self._detected.append(_centres(geometries[detected]))
+                self._drawn.append(centres[small])
+                pickle.dump(batch[small], self._spool)
+            if (detected := roles == Role.NUCLEUS).any():
+                self._detected.append(centres[detected])
                 self._count += int(detected.sum())
-                yield geometries[detected]
-        held = self._held[Role.ANNOTATION] + self._held[Role.NEGATIVE]
-        self._source.check_overlaps(np.array([each for each, _ in held], object))
+                yield batch[detected]
+        large, (holes, layers) = self._all(Role.ANNOTATION)[0], self._all(Role.NEGATIVE)
+        self._source.check_overlaps(np.r_[large, holes])
         if self._detected:
-            annotations = sum(map(len, self._drawn)) + len(self._held[Role.ANNOTATION])
-            self._source.skipped["annotations"] += annotations
+            self._source.skipped["annotations"] += sum(map(len, self._drawn)) + len(large)
             return
-        negatives = Negatives(*self._all(Role.NEGATIVE))
-        for geometries, layers in self._annotations():
-            cut = negatives.cut_from(geometries, layers)
-            cut = cut[shapely.area(cut) > 0]
-            self._count += len(cut)
-            yield cut
+        negatives = Negatives(holes, layers)
+        for batch in self._annotations(large):
+            if negatives:
+                cut = negatives.cut_from(batch.outlines.geometries(), batch.layers)
+                batch = batch.replaced(np.ones(len(batch), bool), cut)
+            self._count += len(batch)
+            yield batch
 
     def details(self) -> dict[str, Any]:
         notes = self._source.notes
@@ -118,21 +123,20 @@ class _Sorter:
         stored = shapely.to_wkb(shapely.multipolygons(shapely.get_parts(extent)), hex=True)
         return {"notes": notes, "extent": stored if len(extent) else None}
 
-    def _annotations(self) -> Iterator[tuple[Geometries, NDArray[np.int_]]]:
-        """The annotations that stand for nuclei, with their layers."""
+    def _annotations(self, large: Outlines) -> Iterator[Batch]:
+        """The annotations that stand for nuclei."""
         self._spool.seek(0)
-        for _ in range(self._spooled):
-            stored, layers = pickle.load(self._spool)
-            yield shapely.from_wkb(stored), layers
-        large, layers = self._all(Role.ANNOTATION)
-        regions = self._width(large) > SURE_REGION_UM
+        yield from (pickle.load(self._spool) for _ in self._drawn)
+        regions = self._width(shapely.bounds(large)) > SURE_REGION_UM
         regions[shapely.STRtree(large).query(large, "contains_properly")[0]] = True
         for centres in self._drawn if not regions.all() else ():
             regions[_enclosing(large, centres)[0]] = True
         self._source.skipped["annotations too large to be nuclei"] += int(regions.sum())
-        yield large[~regions], layers[~regions]
+        for batch in self._held[Role.ANNOTATION]:
+            yield batch[~regions[: len(batch)]]
+            regions = regions[len(batch) :]
 
-    def _parents(self) -> Geometries:
+    def _parents(self) -> Outlines:
         """The annotations, if the detections keep inside them and so were sought only there."""
         large = self._all(Role.ANNOTATION)[0]
         if not len(large):
@@ -142,21 +146,17 @@ class _Sorter:
         enclosed = sum(len(np.unique(_enclosing(grown, each)[1])) for each in self._detected)
         return large if enclosed >= _LEAST_ENCLOSED * self._count else large[:0]
 
-    def _all(self, role: Role) -> tuple[Any, Any]:
+    def _all(self, role: Role) -> tuple[Any, list[int]]:
+        """The outlines that are held for a role, and their layers."""
         held = self._held[role]
-        return np.array([each for each, _ in held], object), np.array([n for _, n in held], int)
+        outlines = np.concatenate([np.empty(0, object), *(e.outlines.geometries() for e in held)])
+        return outlines, [shape.layer for batch in held for shape in batch.shapes]
 
-    def _width(self, geometries: Geometries) -> NDArray[np.float64]:
-        bounds = shapely.bounds(geometries)
-        return (bounds[:, 2:] - bounds[:, :2]).max(axis=1) * self._mpp
-
-
-def _centres(geometries: Geometries) -> NDArray[np.float64]:
-    bounds = shapely.bounds(geometries)
-    return (bounds[:, :2] + bounds[:, 2:]) / 2
+    def _width(self, bounds: NDArray[np.float64]) -> NDArray[np.float64]:
+        return np.maximum(*(bounds[:, 2:] - bounds[:, :2]).T) * self._mpp
 
 
-def _enclosing(regions: Geometries, points: NDArray[np.float64]) -> NDArray[np.intp]:
+def _enclosing(regions: Outlines, points: NDArray[np.float64]) -> NDArray[np.intp]:
     """Two rows of indices: each region, and a point inside it."""
     shapely.prepare(regions)
     return shapely.STRtree(shapely.points(points)).query(regions, "contains")

@@ -13,7 +13,8 @@ from qcnet.core.geometry import Grid
 from qcnet.core.progress import say
 from qcnet.formats.aperio import COLOUR_FIELD
 from qcnet.formats.outlines import read_outlines
-from qcnet.formats.shapes import Geometries, Role, Source
+from qcnet.formats.shapes import Role, Source
+from qcnet.nuclei.nuclei import Outlines
 from qcnet.slides.objects import Negatives, source_for
 from qcnet.slides.reader import Slide
 
@@ -69,11 +70,11 @@ def region_labels(
     return RegionLabels(labels, dict(unmatched))
 
 
-def _read(source: Source) -> tuple[list[Mapping[str, str]], Geometries]:
+def _read(source: Source) -> tuple[list[Mapping[str, str]], Outlines]:
     """Each region's names and its geometry, less any negative regions."""
     names, regions, layers, holes, hole_layers = [], [], [], [], []
-    for shapes, geometries in read_outlines(source):
-        for shape, geometry in zip(shapes, geometries, strict=True):
+    for batch in read_outlines(source):
+        for shape, geometry in zip(batch.shapes, batch.outlines.geometries(), strict=True):
             if shape.role is Role.NEGATIVE:
                 holes.append(geometry)
                 hole_layers.append(shape.layer)
@@ -130,7 +131,7 @@ def _check_field(
     )
 
 
-def _class_areas(regions: Geometries, classes: Geometries) -> dict[str, shapely.Geometry]:
+def _class_areas(regions: Outlines, classes: Outlines) -> dict[str, shapely.Geometry]:
     """The area that belongs to each class and to no other."""
     own, other = shapely.STRtree(regions).query(regions, "intersects")
     rivals = classes[own] != classes[other]

@@ -21,6 +21,7 @@ from scipy import ndimage
 from qcnet.core.errors import SlideError
 from qcnet.core.geometry import Box, Grid
 from qcnet.formats.qupath_writer import write_features
+from qcnet.nuclei.nuclei import Nuclei
 from qcnet.slides.imported import open_import
 from qcnet.slides.reader import Slide
 from qcnet.slides.regions import region_labels
@@ -128,7 +129,7 @@ def test_bow_tie_is_repaired_reported_once_and_exported_valid(load, slide, tmp_p
     assert candidate.notes == "repaired invalid outlines (1)"
     assert capsys.readouterr().err.count(candidate.notes) == 1
     with write_features(tmp_path / "out.geojson", slide.bounds) as writer:
-        writer.nuclei(candidate.nuclei(EVERYWHERE).outlines)
+        writer.nuclei(candidate.nuclei(EVERYWHERE))
     (exported,) = shapely.from_geojson((tmp_path / "out.geojson").read_text()).geoms
     assert exported.is_valid
     assert exported.area == 50
@@ -170,7 +171,7 @@ def test_bounds_offset_is_subtracted_on_export_and_restored_on_import(tmp_path):
     assert slide.bounds[:2] == (256, 512)
     with write_features(path, slide.bounds) as writer:
         writer.tile(Box(768, 1024, 256, 256), "low")
-        writer.nuclei([shapely.box(768, 1024, 778, 1034)])
+        writer.nuclei(Nuclei.of([shapely.box(768, 1024, 778, 1034)]))
     for each in json.loads(path.read_text())["features"]:
         assert shapely.geometry.shape(each["geometry"]).bounds[:2] == (512, 512)
     assert bounds(open_import(path, slide, tmp_path)) == [[768, 1024, 778, 1034]]
@@ -237,7 +238,7 @@ def test_processes_and_threads_share_one_import(slide, tmp_path):
     for worker in workers:
         worker.join()
     assert [worker.exitcode for worker in workers] == [0, 0]
-    assert len(list(arguments[2].glob("*.sqlite"))) == 1
+    assert len(list(arguments[2].glob("*.nuclei"))) == 1
     candidate = pickle.loads(pickle.dumps(open_import(*arguments)))
     with ThreadPoolExecutor(3) as pool:
         assert (
@@ -254,12 +255,12 @@ def scribble(count):
 REFUSED = {
     "is empty": lambda: "",
     "no format": lambda: "<svg/>",
-    "neither GeoJSON": lambda: '{"images": []}',
+    "neither GeoJSON": lambda: '{"pictures": []}',
     "cut short or is not valid JSON": lambda: json.dumps([feature(square(0, 0))] * 3)[:-9],
     "cut short or is not valid XML": lambda: "<Annotations><Annotation>",
     "not a number": lambda: json.dumps(square(0, 0)).replace("10.0", "NaN", 1),
-    "nested over 64": lambda: "[" * 10_000,
-    "nested too deeply": lambda: '{"a":' * 10_000,
+    "nested over 64": lambda: '{"properties":' * 100,
+    "nested too deeply": lambda: '{"a":' * 200_000,
     "levels deep": lambda: "<Annotations>" * 10_000,
     "entities": lambda: '<!DOCTYPE a [<!ENTITY b "c">]><Annotations>&b;</Annotations>',
     "crosses itself": lambda: scribble(20_000),
@@ -272,7 +273,7 @@ REFUSED = {
 def test_bad_file_is_refused_by_name_and_leaves_no_index(load, tmp_path, cause):
     with pytest.raises(SlideError, match=rf"bad\.txt .*{cause}"):
         load(REFUSED[cause](), "bad.txt")
-    assert not list((tmp_path / "cache").glob("*.sqlite"))
+    assert not list((tmp_path / "cache").glob("*.nuclei"))
 
 
 def test_decompression_bomb_is_refused(slide, tmp_path):
@@ -350,7 +351,7 @@ def test_a_cache_file_cut_short_is_made_again(tmp_path, name):
     mask[4150:4160, 4150:4160] = 255
     Image.fromarray(mask).save(tmp_path / "nuclei.png")
     with write_features(tmp_path / "nuclei.geojson", slide.bounds) as writer:
-        writer.nuclei(np.array([shapely.box(4150, 4150, 4160, 4160)]), "nucleus", (0, 0, 0))
+        writer.nuclei(Nuclei.of([shapely.box(4150, 4150, 4160, 4160)]), "nucleus", (0, 0, 0))
     for _ in range(2):
         assert open_import(tmp_path / name, slide, tmp_path / "cache").mask(corner).sum() == 100
         (kept,) = (path for path in (tmp_path / "cache").iterdir() if path.suffix != ".lock")
