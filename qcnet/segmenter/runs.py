@@ -2,7 +2,6 @@
 
 import zlib
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,8 +13,6 @@ REACH_PX = 63
 
 _BACKGROUND = -128
 _LATTICE_PX = 32
-
-T = TypeVar("T", bound=np.generic)
 
 
 @dataclass(frozen=True)
@@ -93,6 +90,6 @@ class Runs:
         edges = (np.array([box.y, box.bottom], np.int32) - self.tile.y) * self.tile.width
         return slice(*np.searchsorted(self.starts, edges))
 
-    def _paint(self, values: NDArray[T], rows: slice, box: Box) -> NDArray[T]:
+    def _paint[T: np.generic](self, values: NDArray[T], rows: slice, box: Box) -> NDArray[T]:
         band = np.repeat(values, self.table[0, rows]).reshape(box.height, self.tile.width)
         return band[:, box.slices(self.tile)[1]]

@@ -57,6 +57,8 @@ class Slide:
         self._opened: tuple[int, Pixels] | None = None
         pixels = self._pixels()
         self.width, self.height = pixels.size
+        if min(self.size) < 1:
+            raise SlideError(f"{path} holds no pixels. Copy or save it again.")
         if max(self.size) > MAX_SIDE_PX:
             raise SlideError(f"{path} is over {MAX_SIDE_PX:,} pixels a side. Cut it into parts.")
         self.downsamples, self.tile_sizes = pixels.downsamples, pixels.tile_sizes

@@ -23,11 +23,16 @@ from qcnet.slides.pixels import MICRONS_PER, Pixels, assembled, to_rgb, white_le
 MAX_PIECE_PIXELS = 179_000_000
 """The most that is decoded at once: one tile, or one compressed strip. It is Pillow's limit too."""
 
+_WHOLE_PIXELS = 4096**2
 _BAND_ROWS = 256
 _TILE_CACHE_PIXELS = 16_000_000
 _BAND_CACHE_PIXELS = 64_000_000
 _SAMPLED_PIECES = 24
-_TO_RGB = (7, 33003, 33005, 34712)  # JPEG and JPEG 2000, whose decoders convert from YCbCr
+_AS_DECODED = (tifffile.PHOTOMETRIC.RGB, tifffile.PHOTOMETRIC.MINISBLACK)
+_TO_RGB = {  # by their decoders
+    (tifffile.PHOTOMETRIC.YCBCR, tifffile.COMPRESSION.JPEG),
+    (tifffile.PHOTOMETRIC.YCBCR, tifffile.COMPRESSION.JPEG2000),
+}
 _COLOURS = {"red": 0, "r": 0, "green": 1, "g": 1, "blue": 2, "b": 2}
 
 # It remarks on tags that are of no use here. Whatever matters is raised.
@@ -61,13 +66,11 @@ class TiffPixels(Pixels):
             and series.axes.lstrip("IQ") in ("YX", "YXS")
             and not (tiff.is_ome or tiff.is_imagej or page.subifds)
         )
-        self.native = page.tags.valueof("Orientation", 1) == 1 and (
-            page.photometric == tifffile.PHOTOMETRIC.RGB
-            or (page.photometric == tifffile.PHOTOMETRIC.MINISBLACK and series.dtype != bool)
-            or (page.photometric == tifffile.PHOTOMETRIC.YCBCR and page.compression in _TO_RGB)
-        )
+        decoded = page.photometric in _AS_DECODED or (page.photometric, page.compression) in _TO_RGB
+        upright = page.tags.valueof("Orientation", 1) == 1
+        self.native = decoded and upright and series.dtype.kind in "uif"
         self._axis, self._channels = self._colours(series)
-        pixels = math.prod(self.tile_sizes[0])
+        pixels = int(math.prod(self.tile_sizes[0]))
         budget = _TILE_CACHE_PIXELS if page.is_tiled else _BAND_CACHE_PIXELS
         self._piece = lru_cache(max(2, budget // pixels))(self._rgb)
 
@@ -81,7 +84,11 @@ class TiffPixels(Pixels):
         # tifffile would fill in what is missing, and it would pass for glass.
         for page in chain.from_iterable(self._levels):
             ends = np.add(page.dataoffsets, page.databytecounts) if page is not None else None
-            if ends is None or ends.max() > page.parent.filehandle.size:
+            if (
+                ends is None
+                or ends.max() > page.parent.filehandle.size
+                or (len(ends) < math.prod(page.keyframe.chunked))
+            ):
                 raise SlideError(f"{self.path} is cut short or lacks a file. Copy it all again.")
         return self
 
@@ -141,15 +148,15 @@ class TiffPixels(Pixels):
         try:
             stored = self._stored(level)
             samples = np.asarray(stored[tuple(wanted.get(axis, 0) for axis in series.axes)])
+            axes = [axis for axis in series.axes if axis in wanted]
+            samples = samples.transpose([axes.index(axis) for axis in wanted if axis in axes])
+            return samples.reshape(place.height, place.width, -1)[..., self._channels]
         except Exception as error:  # each codec has its own
             if whole and len(self._levels) == 1:
                 raise SlideError(
                     f"{self.path} is damaged: {error}. Copy or save it again."
                 ) from error
             raise self.damage(level, place, error) from error
-        axes = [axis for axis in series.axes if axis in wanted]
-        samples = np.atleast_3d(samples.transpose([axes.index(a) for a in wanted if a in axes]))
-        return samples[..., self._channels]
 
     def _stored(self, level: int) -> Any:
         """A level as an array that reads no more than is asked of it."""
@@ -157,6 +164,8 @@ class TiffPixels(Pixels):
         if series.dataoffset is not None:
             dtype = series.dtype.newbyteorder(series.parent.byteorder)
             return np.memmap(self.path, dtype, "r", series.dataoffset, series.shape)
+        if self.tile_sizes[level] == _size(series) and series.size <= 4 * _WHOLE_PIXELS:
+            return series.asarray(maxworkers=1)
         return self._arrays[level]
 
     @cached_property
@@ -172,12 +181,14 @@ def _size(series: Any) -> Size:
 
 
 def _piece_size(series: Any) -> Size:
-    """A tile, or whole strips. Uncompressed rows can be cut anywhere."""
+    """A tile, a small image, or whole strips. Uncompressed rows can be cut anywhere."""
     page, (width, height) = series.keyframe, _size(series)
     if page.is_tiled:
         return page.tilewidth, page.tilelength
     if series.dataoffset is not None:
         return _BAND_ROWS, _BAND_ROWS
+    if width * height <= _WHOLE_PIXELS:
+        return width, height
     return width, min(height, page.rowsperstrip * max(1, _BAND_ROWS // page.rowsperstrip))
 
 

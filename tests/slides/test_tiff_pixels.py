@@ -81,6 +81,31 @@ def test_a_layout_gives_the_same_pixels_and_resolution(tmp_path, layout):
     assert np.array_equal(slide.read(Box(120, 250, 150, 20)), RGB[250:270, 120:270])
 
 
+def test_a_large_image_in_strips_is_read_a_band_at_a_time(tmp_path):
+    pixels = np.full((4200, 4200), 200, np.uint8)
+    pixels[3000:3300, 100:520] = RGB[..., 0]
+    tifffile.imwrite(tmp_path / "a.tif", pixels, compression="zstd", rowsperstrip=48)
+    slide = Slide(tmp_path / "a.tif", mpp=1)
+    assert slide.tile_sizes == ((4200, 240),)
+    assert np.array_equal(slide.read(Box(100, 3000, 420, 300)), RGB[..., [0, 0, 0]])
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning:PIL")
+@pytest.mark.parametrize("layout", ["OME, planar", "thin strips"])
+def test_a_scrambled_header_is_read_or_refused_by_name(tmp_path, layout):
+    pixels, options = LAYOUTS[layout]
+    tifffile.imwrite(path := tmp_path / "a.tif", pixels, **options)
+    rng, stored = np.random.default_rng(0), np.fromfile(path, np.uint8)
+    for _ in range(50):
+        changed = stored.copy()
+        changed[rng.integers(4, 300, 3)] = rng.choice([0, 1, 2, 3, 16, 255], 3)
+        changed.tofile(path)
+        try:
+            assert Slide(path, mpp=1).read(Box(0, 0, 140, 20)).shape == (20, 140, 3)
+        except SlideError as error:
+            assert "a.tif" in str(error)
+
+
 def test_other_plain_images(tmp_path):
     (tmp_path / "12.png").write_bytes(imagecodecs.png_encode(at_depth(12)))
     Image.fromarray(RGB).save(tmp_path / "a.bmp")
