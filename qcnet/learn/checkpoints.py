@@ -9,6 +9,7 @@ from qcnet.core.files import shipped
 from qcnet.learn.model import Model
 
 NETWORK_SUFFIX, TABLE_SUFFIX = ".ckpt", ".skops"
+_WITHDRAWN = "checkpoints/withdrawn"
 
 # By name, so that a forest needs no torch and a scorer no Lightning. A file picks only among these.
 _TABLE_LOADER = "qcnet.classical.model:ClassicalModel.load"
@@ -20,8 +21,26 @@ _NETWORK_LOADERS = {
 
 def round_checkpoints(study: Path) -> list[Path]:
     """The checkpoint of each finished round in a study's folder, oldest first."""
-    found = (study / "checkpoints").glob("round_*")
-    return sorted((path for path in found if re.fullmatch(r"round_\d+", path.stem)), key=round_of)
+    return _rounds_in(study / "checkpoints")
+
+
+def next_round(study: Path) -> int:
+    """The number of a study's next round. No number is used twice."""
+    taken = round_checkpoints(study) + _rounds_in(study / _WITHDRAWN)
+    return max(map(round_of, taken), default=-1) + 1
+
+
+def withdraw(study: Path) -> Path:
+    """Set every round aside, so that none is the study's model. Returns where they are."""
+    (folder := study / _WITHDRAWN).mkdir(exist_ok=True)
+    for checkpoint in round_checkpoints(study):
+        checkpoint.replace(folder / checkpoint.name)
+    return folder
+
+
+def _rounds_in(folder: Path) -> list[Path]:
+    found = (path for path in folder.glob("round_*") if re.fullmatch(r"round_\d+", path.stem))
+    return sorted(found, key=round_of)
 
 
 def round_of(checkpoint: Path) -> int:

@@ -136,9 +136,6 @@ class Model(ABC):
         require(given.shape == shape, f"Masks must have shape {shape}, not {given.shape}.")
         return rgb, given
 
-    def _as_patches(self, images: ArrayLike, masks: ArrayLike | None) -> Iterator[Patches]:
-        return as_patches(*self.checked(images, masks))
-
 
 def as_patches(
     rgb: Values, masks: Values, size: tuple[int, int] = (PATCH_SIDE, PATCH_SIDE)

@@ -1,5 +1,7 @@
 """One contract for every learner, and what is particular to each."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -121,6 +123,51 @@ def test_one_class_is_refused_and_one_patch_of_a_second_is_enough(make_cohort, t
     probabilities = loop.probabilities(np.arange(24))
     assert probabilities.shape == (24, 3)
     assert np.allclose(probabilities.sum(axis=1), 1, atol=1e-5)
+
+
+def test_the_paper_s_learners_learn_only_from_choices_among_all_of_today_s_candidates(
+    make_cohort, tmp_path
+):
+    def opened(**more):
+        manifest = make_cohort(tmp_path, 2, **more)
+        study = Study.open(manifest, tmp_path / "study", StudySettings(patch_px=64, workers=0))
+        return loop_of(study, Forest(trees=3))
+
+    answer(opened(), range(8, 16))
+    loop = opened(**{"candidate:third": ["truth/s0.png", "truth/s1.png"]})
+    assert loop.data.labelled().answers.offered.tolist() == [[True, True, False]] * 8
+    with pytest.raises(QcnetError, match="apart from 8 given without all"):
+        loop.train()
+    answer(loop, [0, 23])
+    assert loop.train().card.labels == 2
+
+
+def test_a_round_keeps_to_the_answers_it_began_with_and_falls_with_them(small_study, monkeypatch):
+    loop, fit = loop_of(small_study, Forest(trees=3)), Forest.fit
+    data = loop.data
+    answer(loop, [0])
+    answer(loop, [12])
+    began = data.answers_key
+    with monkeypatch.context() as patched:
+        patched.setattr(Forest, "fit", lambda *both: data.store.undo("person") and fit(*both))
+        assert loop.train().card.answers == began != data.answers_key
+    with pytest.raises(QcnetError, match="name only 'thin'"):
+        loop.train()
+    assert data.latest_model() is None
+    answer(loop, [13])
+    assert loop.train().card.round == 1
+
+
+def test_other_weights_are_used_at_once_and_a_round_on_them_is_kept(small_study):
+    def latest(learner):
+        return loop_of(small_study, learner).model
+
+    other = Scorer(weights=str(Path(__file__).parents[1] / "samples/0.1.0/scorer.ckpt"))
+    loop_of(small_study, Scorer()).train()
+    assert type(latest(other).encoder) is type(other.encoder(small_study))
+    assert (latest(other).card.round, latest(Scorer()).card.round) == (None, 0)
+    loop_of(small_study, other).train()
+    assert latest(other).card.round == latest(Scorer()).card.round == 1
 
 
 def test_later_rounds_start_warm_at_a_tenth_of_the_first_rate(small_study):

@@ -1,0 +1,29 @@
+import re
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from qcnet.cli.main import main
+
+
+@pytest.mark.parametrize(
+    ("split", "scored"), [(["", "", "test", "test"], "24 held-out"), ([""] * 4, "12 other")]
+)
+def test_true_scores_come_from_the_truth_and_from_no_patch_that_was_learnt(
+    make_cohort, tmp_path, capsys, split, scored
+):
+    """The labels are all wrong, so only the truth can say that the model is."""
+    manifest = make_cohort(tmp_path, 4, label=["fat", "thin", "fat", ""], split=split)
+    call = f"train {manifest} --out {tmp_path}/out --patch_px 64 --workers 0 --metric dice"
+    assert main([*call.split(), "--learner", "Forest", "--learner.trees", "9"]) == 0
+    said = capsys.readouterr().err
+    assert f"truth, on {scored} patches: right on 0.0%" in said
+    dice = []
+    for wrong in ("fat/s2", "thin/s3")[-int(scored[:2]) // 12 :]:
+        found, true = (
+            np.reshape(Image.open(tmp_path / f"{name}.png"), (3, 64, 4, 64)) > 0
+            for name in (wrong, f"truth/{wrong[-2:]}")
+        )
+        dice.append(2 * (found & true).sum((1, 3)) / (found.sum((1, 3)) + true.sum((1, 3))))
+    assert float(re.search(r"mean Dice (\S+)", said)[1]) == pytest.approx(np.mean(dice), abs=1e-3)
