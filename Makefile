@@ -36,7 +36,7 @@ scripts-lint: node_modules/.package-lock.json
 gpu: $(INSTALLED)
 	$(BIN)/python -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'No CUDA GPU found.')"
 	$(BIN)/pytest -m cuda
-	$(BIN)/python -m benchmarks.network
+	$(BIN)/python -m benchmarks.gpu
 
 wheel: $(INSTALLED)
 	$(BIN)/pip wheel --no-deps --wheel-dir dist .

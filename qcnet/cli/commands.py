@@ -9,8 +9,8 @@ class Command(NamedTuple):
     Attributes:
         settings: The import path of the dataclass that is its config's schema.
         needs_inputs: False if it has uses that open no slide.
-        unused: Settings of the schema that would have no effect. They are refused as options,
-            and passed over in a config, which may serve other commands too.
+        unused: Settings of the schema that would have no effect, and so are not offered. As an
+            option one is named, and in a config, which may serve other commands, passed over.
     """
 
     summary: str
@@ -43,6 +43,7 @@ COMMANDS = {
     "train": Command(
         "Fit one round to the present labels, warm-started from the last.",
         "qcnet.active.settings:LearningSettings",
+        unused=("audit_share", "who"),
     ),
     "simulate": Command(
         "Compare learners and strategies against an oracle.",
@@ -76,6 +77,5 @@ COMMANDS = {
         "qcnet.runs.labels_settings:LabelsSettings",
         needs_inputs=False,
         takes_out=False,
-        unused=("device", "seed"),
     ),
 }

@@ -4,7 +4,7 @@ import argparse
 import json
 import pkgutil
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path
 from typing import Any, get_args, get_type_hints
@@ -15,6 +15,7 @@ from qcnet.cli.commands import COMMANDS
 from qcnet.cli.config_file import vet_config
 from qcnet.core.errors import QcnetError, require
 from qcnet.core.files import shipped
+from qcnet.core.progress import say
 
 # These lists are written with spaces on the command line: --gains 0.7 1.0
 _NUMBER, _NAME = r"-?[\d.]+", r"[^-].*"
@@ -63,13 +64,9 @@ def parse(name: str, arguments: Sequence[str]) -> Call:
     parser.add_class_arguments(schema, as_group=False, instantiate=False, skip={*command.unused})
     for unused in command.unused:
         parser.add_argument(f"--{unused}", default=argparse.SUPPRESS, help=argparse.SUPPRESS)
-        require(
-            not any(re.match(rf"--{unused}\b", each) for each in arguments),
-            f"--{unused} would have no effect on 'qcnet {name}'. Leave it out.",
-        )
     used = [field.name for field in fields(schema) if field.name not in command.unused]
     try:
-        parsed = parser.parse_args(_spelt_out(arguments, used))
+        parsed = parser.parse_args(_spelt_out(_without_unused(name, arguments), used))
         for unused in command.unused:
             parsed.pop(unused)
         _refuse_blanks(schema, parsed)
@@ -122,7 +119,19 @@ def _config_path(name: str) -> Path:
     return _shipped()[stem]
 
 
-def _spelt_out(arguments: Sequence[str], settings: Sequence[str]) -> list[str]:
+def _without_unused(name: str, arguments: Sequence[str]) -> Iterator[str]:
+    """Leave out, and name, the options that this command has no use for."""
+    for argument in (rest := iter(arguments)):
+        setting = re.match(r"--(\w+)", argument)
+        if setting and setting[1] in COMMANDS[name].unused:
+            say(f"{setting[0]} is not a setting of 'qcnet {name}', and has no effect.")
+            if "=" not in argument:
+                next(rest, None)
+        else:
+            yield argument
+
+
+def _spelt_out(arguments: Iterable[str], settings: Sequence[str]) -> list[str]:
     """The arguments as jsonargparse wants them: configs as paths and lists in brackets."""
     rest, result, candidates = list(arguments), list[str](), []
     while rest:

@@ -19,8 +19,8 @@ from qcnet.slides.regions import region_labels
 from qcnet.slides.scale import resolution_doubt
 from qcnet.study.candidate_checks import alignment
 from qcnet.study.manifest import candidates_of
+from qcnet.study.memory import named_classes, recalled, remembered, study_entries
 from qcnet.study.slide import Sources, TiledSlide
-from qcnet.study.study import remembered, study_entries
 
 _FINE, _DOUBT, _FAULT = " ", "?", "!"
 
@@ -29,10 +29,12 @@ def check(inputs: list[Path], settings: CheckSettings) -> int:
     """Print what is found for each slide. Returns 1 if any slide has a fault, else 0."""
     with TemporaryDirectory() as nothing:
         folder = Path(settings.out or nothing)
-        study, entries = remembered(folder), study_entries(inputs, folder, settings)
-    settings = replace(settings, patch_px=settings.patch_px or study.get("patch_px"))
+        entries = study_entries(inputs, folder, settings)
+        patch_px = settings.patch_px or remembered(folder).get("patch_px")
+        classes = named_classes(settings, folder)
+        settings = replace(recalled(settings, folder), patch_px=patch_px)
     candidates = tuple(candidates_of(entries))
-    answers = tuple(settings.classes or study.get("classes") or candidates + VERDICTS)
+    answers = classes or candidates + VERDICTS
     examine = partial(_examine, settings, candidates, answers)
     found = parallel_map(examine, entries, "Checking", settings.pool, threads=True)
     failed = 0

@@ -144,9 +144,10 @@ def test_candidates_add_up_and_replace_a_configs(tmp_path):
 @pytest.mark.parametrize(
     ("command", "setting"), [(name, each) for name in COMMANDS for each in COMMANDS[name].unused]
 )
-def test_a_setting_without_effect_is_refused_and_not_offered(command, setting, capsys):
-    assert main([command, "in.csv", "--out", "out", f"--{setting}", "1"]) == 2
-    assert f"--{setting} would have no effect" in capsys.readouterr().err
+def test_a_setting_without_effect_is_named_and_not_offered(command, setting, capsys):
+    call = ["in.csv", "--out", "out"]
+    assert parse(command, [f"--{setting}", "1", *call]) == parse(command, call)
+    assert f"--{setting} is not a setting of 'qcnet {command}'" in capsys.readouterr().err
     with pytest.raises(SystemExit):
         main([command, "--help"])
     assert f"--{setting} " not in capsys.readouterr().out
