@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from qcnet.core.geometry import Grid, Size
+from qcnet.imaging.artefacts import CAUSES
 from qcnet.imaging.overlay import colour
 
 UNJUDGED = (200, 200, 200)
@@ -32,6 +33,11 @@ def patch_colours(
     colours[pale] += 0.6 * (255 - colours[pale])
     colours[dark] += 0.6 * (30 - colours[dark])
     return colours.round().astype(np.uint8)
+
+
+def cause_colour(cause: str) -> tuple[int, int, int]:
+    """Of tissue that is unusable for this reason. It is none of the first candidates' colours."""
+    return colour(8 + CAUSES.index(cause)) if cause in CAUSES else EXCLUDED
 
 
 def cell_side(grid: Grid) -> int:

@@ -1,1 +1,1 @@
-"""The steps of `qcnet predict`: from a model's scores to decisions, exports and the report."""
+"""`qcnet predict`: from a model's scores to each slide's files, then the tables and the report."""

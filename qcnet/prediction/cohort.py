@@ -1,59 +1,178 @@
-"""A cohort's tables and report, made from the records of its slides."""
+"""What the slides' summaries say together: the leaderboard, the advice and the groups."""
 
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from pathlib import Path
-from typing import TypeVar
+from dataclasses import dataclass
+from functools import cached_property
 
-from qcnet.core.progress import say
-from qcnet.formats.table import write_table
-from qcnet.prediction.decisions import PROBABILITY, Decisions
-from qcnet.prediction.exports import write_patch_table
-from qcnet.prediction.matching import Match
-from qcnet.prediction.report import write_report
-from qcnet.prediction.results import FAILED, SlideResults, Summary, folder_name
-from qcnet.prediction.settings import PredictSettings
+import numpy as np
 
-T = TypeVar("T")
+from qcnet.core.records import SlideEntry
+from qcnet.prediction.advice import Advice, advise
+from qcnet.prediction.intervals import explained, mean_over_slides
+from qcnet.prediction.plan import Plan
+from qcnet.prediction.summary import FAILED, RESULT, Figures, Summary, quartiles
+from qcnet.prediction.wording import counted, percent
 
-_FIELDS = (
-    "slide", "status", "patches", "message", "mpp", "tissue_mm2", "nuclei", "labelled",
-    "uncertain", "rejected", "quality",
-)  # fmt: skip
+COUNTS = ("nuclei", "missed", "spurious", "merged", "split")
+"""The figures that add up over slides. The others are averaged."""
+
+MOST_GROUPS = 30
+"""A column of the manifest with more values than this is taken for notes, not for a grouping."""
+
+_CLOSE = 0.02  # estimates without labels do not reliably order candidates that differ by less
+_BATCH_SHARE, _BATCH_CHANCE = 0.2, 0.01
 
 
-def write_cohort(
-    out: Path, matched: Match, settings: PredictSettings, summaries: Sequence[Summary]
-) -> None:
-    """Write `patches.csv`, `report.html` and, last of all, `slides.csv`."""
-    done = [SlideResults(out, each.slide) for each in summaries if each.status != FAILED]
-    scores = [PROBABILITY + name for name in matched.classes]
-    if done:
-        scores = list(Decisions.load(done[0].decisions).scores)
-    slides = ((_legible(each.slide), Decisions.load(each.decisions)) for each in done)
-    write_patch_table(out / "patches.csv", scores, slides)
-    write_report(out, matched, settings, summaries)
-    rows = [_row(summary, matched) for summary in summaries]
-    write_table(out / "slides.csv", list(rows[0]), (map(_legible, row.values()) for row in rows))
-    listed = {each.folder.name for each in done}
-    if others := {path.parent.name for path in out.glob("*/patches.geojson")} - listed:
-        say(
-            f"{out} also holds an earlier run's outputs for {len(others)} other slides, such as "
-            f"{min(others)}. They are left as they were, and are not in the tables."
+@dataclass(frozen=True)
+class Cohort:
+    """The slides of one run, or one group of them."""
+
+    plan: Plan
+    slides: Sequence[Summary]
+
+    @cached_property
+    def entries(self) -> dict[str, SlideEntry]:
+        return {entry.id: entry for entry in self.plan.entries}
+
+    @cached_property
+    def failed(self) -> list[Summary]:
+        return [slide for slide in self.slides if slide.status == FAILED]
+
+    @cached_property
+    def advice(self) -> dict[str, Advice]:
+        return advise(self.slides, self.plan.policy.advice)
+
+    def total(self, name: str) -> float:
+        """The sum of one of the summaries' numbers."""
+        return sum(getattr(slide, name) or 0 for slide in self.slides)
+
+    def totals(self, name: str) -> dict[str, float]:
+        """The sums of one of the summaries' tables, largest first."""
+        sums = Counter[str]()
+        for slide in self.slides:
+            sums.update(getattr(slide, name))
+        return dict(sums.most_common())
+
+    @cached_property
+    def result(self) -> Figures:
+        return self._figures(RESULT)
+
+    @cached_property
+    def leaderboard(self) -> dict[str, Figures]:
+        """Each candidate's figures, best first. Truth has no say in the order."""
+        board = {name: self._figures(name) for name in self.plan.task.candidates}
+        chosen = self.totals("chosen")
+        order = sorted(board, key=lambda n: (-board[n].get(self.metric, 0), -chosen.get(n, 0)))
+        return {name: board[name] for name in order}
+
+    @cached_property
+    def metric(self) -> str:
+        """The estimate that orders the candidates, if the model gives any."""
+        return "pq" if self.plan.settings.metric == "pq" and "pq" in self.result else "dice"
+
+    @cached_property
+    def recommendation(self) -> str:
+        """Which candidate is best and how plainly, if there are several to estimate."""
+        if len(self.leaderboard) < 2 or self.metric not in self.result:
+            return ""
+        (best, top), (next_best, below), *_ = self.leaderboard.items()
+        ahead, behind = (self._values(self.metric, name) for name in (best, next_best))
+        gaps = [ahead[slide] - behind[slide] for slide in ahead]
+        lead = mean_over_slides(gaps, [self._patient(slide) for slide in ahead])
+        unit = "PQ" if self.metric == "pq" else "Dice"
+        figures = f"estimated {unit} {top[self.metric]:.2f} against {below[self.metric]:.2f}"
+        if lead.mean < _CLOSE:
+            return f"{best} and {next_best} are too close to call without labels ({figures})."
+        if gaps[1:]:
+            figures += f", and ahead on {np.sum(np.greater(gaps, 0)):,} of {len(gaps):,} slides"
+        verb = "leads" if lead.mean > (lead.margin or np.inf) else "seems to lead"
+        return f"Of the candidates, {best} {verb} {next_best} ({figures})."
+
+    @cached_property
+    def sizes(self) -> dict[str, list[int]]:
+        """The cohort's counts of nuclear area, for each set that has any nuclei."""
+        rows = defaultdict(list)
+        for slide in self.slides:
+            for name, counts in slide.sizes.items():
+                rows[name].append(counts)
+        return {name: np.sum(each, axis=0).tolist() for name, each in rows.items() if np.any(each)}
+
+    @cached_property
+    def area_warning(self) -> str:
+        """What mixing does to the sizes of nuclei, if that is enough to bias morphometry."""
+        best, sizes = next(iter(self.leaderboard), None), self.sizes
+        mixed = sum(count > 0 for count in self.totals("kept").values()) > 1
+        if not (mixed and best in sizes and RESULT in sizes):
+            return ""
+        ours, theirs = quartiles(sizes[RESULT]), quartiles(sizes[best or ""])
+        most = np.abs(shifts := ours / theirs - 1).argmax()
+        if abs(shifts[most]) <= self.plan.policy.advice.area_shift:
+            return ""
+        return (
+            f"Mixing candidates shifts nuclear area: its "
+            f"{('lower quartile', 'median', 'upper quartile')[most]} is {ours[most]:.1f} µm², "
+            f"against {theirs[most]:.1f} µm² for {best} alone ({shifts[most]:+.0%}). "
+            "For morphometry, use one candidate throughout."
         )
 
+    @cached_property
+    def groups(self) -> dict[str, dict[str, Cohort]]:
+        """For each of the manifest's other columns that groups slides, those with each value."""
+        found: defaultdict[str, defaultdict[str, list[Summary]]] = defaultdict(
+            lambda: defaultdict(list)
+        )
+        for slide in self.slides:
+            for column, value in self.entries[slide.slide].groups.items():
+                found[column][value].append(slide)
+        return {
+            column: {value: Cohort(self.plan, values[value]) for value in sorted(values)}
+            for column, values in found.items()
+            if 1 < len(values) <= MOST_GROUPS and max(map(len, values.values())) > 1
+        }
 
-def _legible[T](cell: T) -> T | str:
-    """A file's name may hold bytes that are not text."""
-    return cell.encode(errors="replace").decode() if isinstance(cell, str) else cell
+    def batch_effects(self, column: str) -> str:
+        """Which of the slides' figures differ with a grouping, beyond chance and by much."""
+        measures = defaultdict(list)
+        for value, group in self.groups[column].items():
+            for slide in group.slides:
+                own = {"estimated PQ": slide.pq, "tissue left out": slide.lost_share}
+                for name, number in (own | slide.traits).items() if slide.patches else ():
+                    if number is not None:
+                        measures[name].append((number, value))
+        found = {name: explained(*zip(*pairs, strict=True)) for name, pairs in measures.items()}
+        effects = [
+            f"{percent(share)} of that in {name}"
+            for name, (share, chance) in sorted(found.items(), key=lambda each: -each[1][0])
+            if share >= _BATCH_SHARE and chance < _BATCH_CHANCE
+        ]
+        if not effects:
+            return ""
+        slides = counted(sum(len(group.slides) for group in self.groups[column].values()), "slide")
+        return f"Of the variation among {slides}, {column} explains {', '.join(effects)}."
 
+    def trait(self, name: str) -> float | None:
+        """The median slide's."""
+        values = [slide.traits[name] for slide in self.slides if name in slide.traits]
+        return float(np.median(values)) if values else None
 
-def _row(summary: Summary, matched: Match) -> dict[str, object]:
-    row = {name: getattr(summary, name) for name in _FIELDS}
-    for name in matched.classes:
-        row[f"share:{name}"] = summary.chosen[name] / summary.patches if summary.patches else None
-    if matched.saved.card.tiles:
-        areas, tissue = summary.areas, summary.tissue_mm2
-        row |= {f"mm2:{name}": areas.get(name) for name in matched.classes}
-        kinds = [name for name in matched.classes if name not in matched.background]
-        row |= {f"tissue_share:{name}": areas[name] / tissue if tissue else None for name in kinds}
-    return row | {"folder": "" if summary.status == FAILED else folder_name(summary.slide)}
+    def _figures(self, name: str) -> Figures:
+        figures = {}
+        for key in {key: None for slide in self.slides for key in slide.figures.get(name, {})}:
+            values = self._values(key, name)
+            figures[key] = float((np.sum if key in COUNTS else np.mean)(list(values.values())))
+        if values := self._values("pq", name):
+            patients = [self._patient(slide) for slide in values]
+            pq, margin = mean_over_slides(list(values.values()), patients, self.plan.saved.pq_error)
+            if margin is not None:
+                figures |= {"pq_low": max(0, pq - margin), "pq_high": min(1, pq + margin)}
+        if name in self.sizes:
+            figures["median_area_um2"] = float(quartiles(self.sizes[name])[1])
+        return figures
+
+    def _values(self, key: str, name: str) -> dict[str, float]:
+        return {s.slide: value for s in self.slides if (value := s.figure(key, name)) is not None}
+
+    def _patient(self, slide: str) -> tuple[str, str]:
+        patient = self.entries[slide].patient
+        return ("patient", patient) if patient else ("slide", slide)

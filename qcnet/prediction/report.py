@@ -1,57 +1,54 @@
 """`report.html`: a cohort's results as one self-contained page."""
 
 import base64
-import heapq
-from collections import Counter
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator
 from datetime import datetime
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
+from urllib.parse import quote
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from qcnet.active.audit import audit_of
-from qcnet.core.errors import SlideError
 from qcnet.core.files import atomic
-from qcnet.core.geometry import Grid
-from qcnet.core.records import ARTEFACT, NONE, SlideEntry
+from qcnet.core.geometry import REFERENCE_MPP
+from qcnet.core.records import ARTEFACT, NONE
 from qcnet.imaging.heatmap import EXCLUDED, UNJUDGED, patch_colours
-from qcnet.imaging.overlay import colour, jpeg, outlined
-from qcnet.prediction.finishing import EXAMPLES
-from qcnet.prediction.matching import Match
-from qcnet.prediction.results import FAILED, SlideResults, Summary
-from qcnet.prediction.settings import PredictSettings
+from qcnet.imaging.overlay import colour
+from qcnet.prediction import tables, wording
+from qcnet.prediction.advice import ACTIONS, EXCLUDE, stated
+from qcnet.prediction.cell_types import type_colour
+from qcnet.prediction.cohort import Cohort
+from qcnet.prediction.galleries import galleries
+from qcnet.prediction.methods import methods, model_name
+from qcnet.prediction.results import SlideResults
+from qcnet.prediction.summary import AREA_BINS_UM2, FAILED, RESULT, Summary
 from qcnet.study.manifest import has_imports
-from qcnet.study.slide import Sources
 
 MOST_ROWS = 1000
-"""A larger cohort's report lists the slides that most need a look. `slides.csv` has them all."""
+"""A larger cohort's table has the slides that most need a look. Any to exclude are all named."""
 
-_URGENCY = (FAILED, "partial", "empty", "ok")
+_PAGE = "http://127.0.0.1:8470/#slide/"
+"""Where `qcnet label` shows a slide. It puts in its own address when it serves the report."""
 
-
-class _Share(NamedTuple):
-    name: str
-    colour: tuple[int, ...]
-    patches: int
-    share: float
+_FOLDERS = re.compile(r"""(?<![\w.])(?:[A-Za-z]:)?[\\/]+(?:[^\s\\/'"]+[\\/]+)+""")
 
 
-class _Area(NamedTuple):
-    """A kind of tissue's area, and its share of the tissue."""
+class _Part(NamedTuple):
+    """Of a bar: a class's patches, nuclei or mm², and their share."""
 
     name: str
     colour: tuple[int, ...]
-    mm2: float
+    amount: float
     share: float
 
 
-def write_report(
-    out: Path, matched: Match, settings: PredictSettings, summaries: Sequence[Summary]
-) -> None:
-    """Write the page. Pictures are read one at a time as it is written."""
+def write_report(cohort: Cohort) -> None:
+    """Write the page. Thumbnails are read one at a time as it is written."""
+    plan = cohort.plan
     pages = Environment(
         loader=PackageLoader("qcnet.prediction"),
         autoescape=True,
@@ -60,122 +57,121 @@ def write_report(
         lstrip_blocks=True,
     )
     pages.filters |= {
-        "count": "{:,}".format,
-        "percent": _percent,
+        "area": wording.area,
+        "counted": wording.counted,
+        "percent": wording.percent,
+        "score": "{:.2f}".format,
         "css": lambda rgb: f"#{bytes(rgb).hex()}",
+        "embedded": _embedded,
+        "address": lambda slide: _PAGE + quote(slide, safe="", errors="replace"),
     }
-    classes, audit = matched.classes, audit_of(matched.home) if matched.home else None
-    listed = sorted(summaries, key=lambda each: _URGENCY.index(each.status))[:MOST_ROWS]
-    entries = {entry.id: entry for entry in matched.entries}
+    audit = _audit(cohort)
+    rows = dict(zip((s.slide for s in cohort.slides), tables.slide_rows(cohort), strict=True))
+    worst_first = sorted(cohort.slides, key=lambda slide: _urgency(cohort, slide))
     shades = patch_colours(np.zeros(2, int), 1, uncertain=[1, 0], rejected=[0, 1]).tolist()
-    sentences = audit.sentences() if audit else []
-    if matched.saved.card.tiles:
-        del sentences[1:2]  # on mixing candidates
-    page = pages.get_template("report.html").stream(
-        name=out.name,
+    pages.globals |= {
+        "cohort": cohort,
+        "plan": plan,
+        "colour": colour,
+        "type_colour": lambda name: type_colour(name, plan.policy),
+        "thumbnails": lambda slide: SlideResults(plan.out, slide).thumbnails,
+        "parts": lambda slides: _parts(Cohort(plan, slides)),
+        "message": lambda slide: _without_folders(cohort, slide),
+        "shown": lambda value, form: pages.filters[form](value),
+        "rows": rows,
+    }
+    page = pages.get_template(f"{plan.task.name}.html").stream(
         made=datetime.now().astimezone(),
         version=version("qcnet"),
-        checkpoint=matched.saved.checkpoint,
-        card=matched.saved.card,
-        settings=settings,
-        classes=classes,
-        built_in=not (matched.saved.card.tiles or has_imports(matched.entries)),
-        colour=colour,
-        shades=dict(zip(("uncertain", "rejected"), shades, strict=True)),
-        summaries=summaries,
-        statuses=Counter(each.status for each in summaries),
-        totals=_totals(summaries),
-        shares=_shares(matched, summaries),
-        audit=sentences,
-        audited_elsewhere=matched.home if matched.home != out else None,
-        listed=len(listed),
-        rows=(_row(out, matched, each) for each in listed),
-        worst=list(_examples(out, matched, entries, summaries, "worst")),
-        least_certain=list(_examples(out, matched, entries, summaries, "least_certain")),
+        model=model_name(plan),
+        patch_um=plan.patch_px * REFERENCE_MPP,
+        built_in=not has_imports(plan.entries),
+        advised={
+            a: [s for s in worst_first if cohort.advice[s.slide].action == a] for a in ACTIONS
+        },
+        listed=worst_first[:MOST_ROWS],
+        columns=_columns(cohort, rows),
+        groups=list(tables.group_rows(cohort)),
+        trait_column=tables.trait_column,
+        galleries=galleries(cohort),
+        curves=dict(_size_curves(cohort)),
+        shades={"uncertain": shades[0], "rejected": shades[1], "excluded": EXCLUDED},
+        audit=audit,
+        methods=methods(cohort, audit),
+        rules=stated(plan.policy.advice),
     )
-    with atomic(out / "report.html") as draft:
+    with atomic(plan.out / "report.html") as draft:
         page.dump(str(draft), encoding="utf-8", errors="replace")
 
 
-def _totals(summaries: Sequence[Summary]) -> dict[str, float | None]:
-    names = "patches", "tissue_mm2", "nuclei", "labelled", "uncertain", "rejected"
-    totals: dict[str, float | None] = {
-        name: sum(getattr(each, name) or 0 for each in summaries) for name in names
-    }
-    rated = [(each.quality, each.patches) for each in summaries if each.quality is not None]
-    qualities, weights = np.reshape(rated, (-1, 2)).T
-    return totals | {"quality": float(np.average(qualities, weights=weights)) if rated else None}
+def _audit(cohort: Cohort) -> list[str]:
+    """What an audit found, if it measured this model's choices on these slides and candidates."""
+    plan = cohort.plan
+    if plan.policy.choose_per == "slide":
+        return []
+    for folder in filter(None, (plan.out, plan.saved.study)):
+        if audit := audit_of(folder, plan.saved.checkpoint, plan.entries):
+            return audit.sentences()
+    return []
 
 
-def _areas(matched: Match, summaries: Sequence[Summary]) -> list[_Area]:
-    tissue = sum(each.tissue_mm2 or 0 for each in summaries)
-    areas = {name: sum(each.areas.get(name, 0) for each in summaries) for name in matched.classes}
-    return [
-        _Area(name, colour(index), mm2, mm2 / (tissue or 1))
-        for index, (name, mm2) in enumerate(areas.items())
-        if name not in matched.background
-    ]
+def _urgency(cohort: Cohort, slide: Summary) -> tuple[object, ...]:
+    action, rejected = cohort.advice[slide.slide].action, slide.rejected / (slide.patches or 1)
+    worst = -slide.lost_share if action == EXCLUDE else 0
+    return ACTIONS.index(action), slide.status != FAILED, worst, slide.pq or 0, -rejected
 
 
-def _shares(matched: Match, summaries: Sequence[Summary]) -> list[_Share] | list[_Area]:
-    """The patches that went to each class, and to no class where there are any such.
-
-    Kinds of tissue are measured by area instead.
-    """
-    if matched.saved.card.tiles:
-        return _areas(matched, summaries)
-    classes = matched.classes
-    chosen = sum((Counter(each.chosen) for each in summaries), Counter[str]())
-    total = sum(each.patches for each in summaries)
-    parts = [(name, colour(index), chosen[name]) for index, name in enumerate(classes)]
-    others = [
-        ("labelled none or artefact", EXCLUDED, chosen[NONE] + chosen[ARTEFACT]),
-        ("unreadable or unprocessed", UNJUDGED, total - chosen.total()),
-    ]
-    parts += [part for part in others if part[2]]
-    return [_Share(name, rgb, count, count / max(total, 1)) for name, rgb, count in parts]
-
-
-def _row(out: Path, matched: Match, summary: Summary) -> dict[str, Any]:
-    thumbnail = SlideResults(out, summary.slide).thumbnail
+def _columns(cohort: Cohort, rows: dict[str, tables.Row]) -> dict[str, tuple[str, str]]:
+    """Those of the slides' columns that say something in this run."""
+    unsaid = {"quality" if cohort.metric == "pq" else "pq"}
+    if cohort.plan.policy.choose_per == "nucleus":
+        unsaid.add("uncertain_share")
     return {
-        "summary": summary,
-        "shares": _shares(matched, [summary]),
-        "thumbnail": None if summary.status == FAILED else _address(thumbnail.read_bytes()),
+        name: column
+        for name, column in tables.REPORT_COLUMNS.items()
+        if name not in unsaid and any(row.get(name) for row in rows.values())
     }
 
 
-def _examples(
-    out: Path,
-    matched: Match,
-    entries: dict[str, SlideEntry],
-    summaries: Sequence[Summary],
-    kind: str,
-) -> Iterator[dict[str, Any]]:
-    """The cohort's highest ranking patches of one kind, no slide taking more than its turn."""
-    offering = [each for each in summaries if getattr(each, kind)]
-    most = max(2, -(-EXAMPLES // max(1, len(offering))))
-    offered = ((each.slide, patch) for each in offering for patch in getattr(each, kind)[:most])
-    for slide, patch in heapq.nlargest(EXAMPLES, offered, key=lambda offer: offer[1]["rank"]):
-        try:
-            opened = Sources.of(entries[slide], out / "cache").open()
-            grid = Grid.at_scale(opened.slide.size, opened.slide.mpp, matched.patch_px)
-            _, read = opened.read([grid.window(patch["x"], patch["y"])])
-        except SlideError:
-            continue  # its file has gone since it was judged, which the next run will report
-        masks = read.masks[0]
-        if kind == "worst":
-            shown = np.arange(len(masks)) == patch["choice"]
-        else:
-            shown = np.isin(np.arange(len(masks)), patch["likeliest"])
-        drawn = outlined(read.rgb[0], masks & shown[:, None, None])
-        yield patch | {"slide": slide, "picture": _address(jpeg(drawn), "jpeg")}
+def _parts(cohort: Cohort) -> list[_Part]:
+    """What went to each class: tissue by its area, and else the kept nuclei or the patches."""
+    task, policy = cohort.plan.task, cohort.plan.policy
+    by_patch = task.candidates and policy.choose_per != "nucleus"
+    amounts = cohort.totals("chosen" if by_patch else "kept" if task.candidates else "class_mm2")
+    parts = [
+        (name, colour(index), amounts.get(name, 0))
+        for index, name in enumerate(task.classes)
+        if task.candidates or name not in (policy.background or ())
+    ]
+    if by_patch:
+        left_out = "left out", EXCLUDED, amounts.get(NONE, 0) + amounts.get(ARTEFACT, 0)
+        unjudged = cohort.total("patches") - sum(amounts.values())
+        parts += [p for p in (left_out, ("unreadable or unprocessed", UNJUDGED, unjudged)) if p[2]]
+    total = sum(amount for _, _, amount in parts) or 1
+    return [_Part(name, rgb, amount, amount / total) for name, rgb, amount in parts]
 
 
-def _address(image: bytes, kind: str = "webp") -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(image).decode()}"
+def _size_curves(cohort: Cohort) -> Iterator[tuple[str, str]]:
+    """Each set's distribution of nuclear area, as points in a box of 80 by 1."""
+    window = np.hanning(7)
+    smooth = {n: np.convolve(c, window, "same") / sum(c) for n, c in cohort.sizes.items()}
+    top = max(map(np.max, smooth.values()), default=1)
+    for name in sorted(smooth, key=lambda name: name == RESULT):
+        points = zip(np.arange(len(AREA_BINS_UM2) - 1) + 0.5, 1 - smooth[name] / top, strict=True)
+        yield name, " ".join(f"{x},{y:.3f}" for x, y in points)
 
 
-def _percent(share: float) -> str:
-    """Rounded, but never so that some reads as none or as all."""
-    return "<1%" if 0 < share < 0.005 else ">99%" if 0.995 <= share < 1 else f"{share:.0%}"
+def _without_folders(cohort: Cohort, slide: Summary) -> str:
+    """A slide's message, with files by name alone, since the report will be passed around."""
+    entry, message = cohort.entries[slide.slide], slide.message
+    files = entry.path, entry.regions, entry.truth, *entry.candidates.values(), cohort.plan.out
+    paths = [each for each in files if isinstance(each, Path)]
+    folders = {str(p.parent) for each in paths for p in (each.absolute(), each.resolve())}
+    for folder in sorted(folders, key=len, reverse=True):  # these may have spaces in them
+        message = re.sub(rf"{re.escape(folder)}[\\/]", "", message)
+    return _FOLDERS.sub("", message)
+
+
+def _embedded(image: bytes | Path) -> str:
+    kind, data = ("webp", image.read_bytes()) if isinstance(image, Path) else ("jpeg", image)
+    return f"data:image/{kind};base64,{base64.b64encode(data).decode()}"

@@ -7,19 +7,26 @@ were made from, so outputs count as done only if they are whole, untouched and u
 import json
 import re
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
+from qcnet.core.errors import require
 from qcnet.core.files import digest, fingerprint, write_text
+from qcnet.core.records import SlideEntry
+from qcnet.learn.checkpoints import round_checkpoints
+from qcnet.prediction.summary import Example, Summary
+from qcnet.study.database import STORE
+from qcnet.study.labels import LabelStore
 
-SLIDE_FILES = ("patches.geojson", "nuclei.geojson", "heatmap.png", "heatmap.tif", "classes.png")
-COHORT_FILES = ("slides.csv", "patches.csv", "report.html")
+SLIDE_FILES = (
+    "nuclei.geojson", "nuclei.parquet", "verdicts.parquet", "missed.parquet",
+    "patches.geojson", "usable.geojson", "heatmap.png", "heatmap.tif", "classes.png",
+)  # fmt: skip
+COHORT_FILES = ("slides.csv", "patches.csv", "candidates.csv", "groups.csv", "report.html")
 
-FAILED = "failed"
-
+_STATE = "cache/results/state.txt"
 _UNSAFE = re.compile(r'[\x00-\x1f<>:"/\\|?*]|^[. ]|[. ]$')
 # What a study keeps beside the slides' folders, and the names that Windows keeps for devices.
 _TAKEN = re.compile(
@@ -34,35 +41,6 @@ def folder_name(slide: str) -> str:
     if not _UNSAFE.search(slide) and not _TAKEN.fullmatch(slide):
         return slide
     return f"{_UNSAFE.sub('_', slide).replace('.', '_')[:48]}-{digest(slide)[:8]}"
-
-
-@dataclass(frozen=True)
-class Summary:
-    """One slide's outcome.
-
-    Attributes:
-        status: `ok`, `partial`, `empty` or `failed`.
-        chosen: For each class or verdict, how many patches have it as their choice.
-        areas: For each kind of tissue, if those are the classes, its mm².
-        quality: The mean estimated Dice of the choices, if the model gives one.
-        worst, least_certain: A few patches to show, each as a row of `patches.csv` would be.
-    """
-
-    slide: str
-    status: str
-    message: str = ""
-    patches: int = 0
-    mpp: float | None = None
-    tissue_mm2: float | None = None
-    chosen: dict[str, int] = field(default_factory=dict)
-    areas: dict[str, float] = field(default_factory=dict)
-    labelled: int = 0
-    uncertain: int = 0
-    rejected: int = 0
-    quality: float | None = None
-    nuclei: int | None = None
-    worst: list[dict[str, Any]] = field(default_factory=list)
-    least_certain: list[dict[str, Any]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -87,8 +65,9 @@ class SlideResults:
         return self.work / "decisions.npz"
 
     @property
-    def thumbnail(self) -> Path:
-        return self.work / "thumbnail.webp"
+    def thumbnails(self) -> tuple[Path, Path]:
+        """The slide, and the slide under its heatmap."""
+        return self.work / "slide.webp", self.work / "heatmap.webp"
 
     def finished(self, key: str) -> Summary | None:
         """The outcome, if the outputs were made under this key and have not changed since."""
@@ -96,8 +75,11 @@ class SlideResults:
             record = json.loads((self.work / "record.json").read_text(encoding="utf-8"))
         except FileNotFoundError, ValueError:
             return None
-        current = record["key"] == key and record["files"] == self._fingerprints()
-        return Summary(**record["summary"]) if current else None
+        if record["key"] != key or record["files"] != self._fingerprints():
+            return None
+        stored = record["summary"]
+        examples = {kind: [Example(*e) for e in each] for kind, each in stored["examples"].items()}
+        return Summary(**stored | {"examples": examples})
 
     def finish(self, key: str, summary: Summary) -> None:
         """Record that the outputs are all in place."""
@@ -114,8 +96,25 @@ class SlideResults:
                 self.folder.rmdir()
 
     def _fingerprints(self) -> list[str | None]:
-        paths = [*(self.folder / name for name in SLIDE_FILES), self.decisions, self.thumbnail]
+        paths = [*(self.folder / name for name in SLIDE_FILES), self.decisions, *self.thumbnails]
         return [fingerprint(path) if path.exists() else None for path in paths]
+
+
+def state(out: Path) -> str:
+    """Changes with a study's answers and with its latest round."""
+    latest = [fingerprint(path) for path in round_checkpoints(out)[-1:]]
+    return digest(LabelStore(out / STORE).revision(), latest)
+
+
+def mark_current(out: Path, began: str) -> None:
+    """Record the `state` that the results just written were made from."""
+    write_text(out / _STATE, began)
+
+
+def is_current(out: Path) -> bool:
+    """Whether a folder holds finished results, and no answer or round has come since."""
+    finished = (out / "slides.csv").exists() and (out / _STATE).exists()
+    return finished and (out / _STATE).read_text(encoding="utf-8") == state(out)
 
 
 def remove(folder: Path, names: Iterable[str]) -> None:
@@ -123,3 +122,17 @@ def remove(folder: Path, names: Iterable[str]) -> None:
     for name in names:
         for path in (folder / name, *folder.glob(f".*.partial{Path(name).suffix}")):
             path.unlink(missing_ok=True)
+
+
+def protect_inputs(inputs: Sequence[Path], entries: Sequence[SlideEntry], out: Path) -> None:
+    """Refuse to write over a file that this run reads."""
+    written = {(out / name).resolve() for name in COHORT_FILES}
+    for entry in entries:
+        folder = SlideResults(out, entry.id).folder.resolve()
+        written.update(folder / name for name in SLIDE_FILES)
+    files = [(each.path, each.regions, each.truth, *each.candidates.values()) for each in entries]
+    for path in (path for paths in (inputs, *files) for path in paths if isinstance(path, Path)):
+        require(
+            path.resolve() not in written,
+            f"{path} is an input, and predict would write over it. Use another --out.",
+        )

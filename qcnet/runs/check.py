@@ -12,9 +12,9 @@ from qcnet.core.errors import SlideError
 from qcnet.core.geometry import DEFAULT_PATCH_PX
 from qcnet.core.parallel import parallel_map
 from qcnet.core.records import VERDICTS, SlideEntry
-from qcnet.prediction.finishing import tissue_mm2
 from qcnet.prediction.isolation import failure
 from qcnet.prediction.settings import CheckSettings
+from qcnet.prediction.slide_export import tissue_mm2
 from qcnet.slides.regions import region_labels
 from qcnet.slides.scale import resolution_doubt
 from qcnet.study.candidate_checks import alignment

@@ -12,7 +12,6 @@ from qcnet.learn.trainer_settings import TrainerSettings
 from qcnet.prediction.settings import PredictSettings
 from qcnet.runs.demo_settings import DemoSettings
 from qcnet.runs.predict import predict
-from qcnet.scorer.learner import Scorer
 from qcnet.slides.generated import generate_cohort
 
 _PATCH_PX = 384
@@ -22,7 +21,7 @@ _CNN = CNN(
 
 
 def demo(out: Path, settings: DemoSettings) -> int:
-    """Generate slides, compare the learners on them, and predict. Returns the exit status."""
+    """Generate slides, predict, and compare the papers' learners. Returns the exit status."""
     say(
         "These slides are generated, not real tissue. They show how qcnet works; their figures "
         "say nothing about its accuracy on real slides."
@@ -30,20 +29,21 @@ def demo(out: Path, settings: DemoSettings) -> int:
     seed, workers = settings.seed, settings.workers
     manifest = out / "generated" / "manifest.csv"
     if not manifest.exists():  # which also keeps any labels given on them valid
-        manifest = generate_cohort(manifest.parent, seed=seed, workers=workers)
-    say("\nSimulating active learning, with the known nuclei as the oracle.")
+        manifest = generate_cohort(manifest.parent, seed=seed, workers=workers, flawed=True)
+    say("\nJudging and merging three segmenters' nuclei, with no labels.")
+    status = predict([manifest], out, PredictSettings(patch_px=_PATCH_PX, workers=workers))
+    say("\nSimulating active learning for the papers' learners, with the known nuclei as oracle.")
     comparison = SimulateSettings(
         patch_px=_PATCH_PX,
-        learners=[Scorer(), _CNN, SVM(), Forest(trees=200)],
+        learners=[_CNN, SVM(), Forest(trees=200)],
         trainer=TrainerSettings(max_epochs=4, check_val_every_n_epoch=2),
         seeds=1,
         rounds=1,
         seed=seed,
         workers=workers,
     )
-    status = simulate([manifest], out, comparison)
-    say("\nChoosing and merging nuclei with the shipped scorer.")
-    status |= predict([manifest], out, PredictSettings(patch_px=_PATCH_PX, workers=workers))
-    say("\nTo label these generated slides in your browser:")
+    status |= simulate([manifest], out, comparison)
+    say(f"\nThe report is {out.absolute() / 'report.html'}")
+    say("To label these generated slides in your browser:")
     say(f"  qcnet label {shlex.quote(str(manifest))} --out {shlex.quote(str(out))}")
     return status

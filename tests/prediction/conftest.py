@@ -11,21 +11,22 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+import pandas as pd
 import pytest
 import shapely
 import tifffile
 from PIL import Image
-from sklearn.feature_selection import VarianceThreshold
-from sklearn.neighbors import KNeighborsClassifier
-from sklearn.pipeline import make_pipeline
 
+from qcnet.classical.forest import RandomForest
 from qcnet.classical.model import ClassicalModel
 from qcnet.cli.main import main
 from qcnet.core.card import Card
 from qcnet.core.geometry import Box
-from qcnet.core.records import PATCH_SIDE
+from qcnet.core.records import PATCH_SIDE, PatchId
 from qcnet.formats.pyramid import write_pyramid
 from qcnet.imaging.features import patch_features
+from qcnet.study.settings import StudySettings
+from qcnet.study.study import Study
 
 PINK, VIOLET, NUCLEUS = (235, 160, 200), (175, 150, 225), (70, 40, 120)
 RIGHT_HALF = Box(256, 0, 256, 384)
@@ -82,7 +83,7 @@ class Lab:
         """The model under another card."""
         model = ClassicalModel.load(self.model)
         card = Card(**vars(model.card) | card)
-        ClassicalModel(model.estimator, card).save(self.folder / "other.skops")
+        ClassicalModel(model.classifier, card).save(self.folder / "other.skops")
         return self.folder / "other.skops"
 
     def run(self, *arguments):
@@ -127,6 +128,18 @@ class Lab:
         (self.folder / name).write_text(json.dumps(features, ensure_ascii=False), encoding="utf-8")
         return name
 
+    def answer(self, manifest, labels, folder=None, slide="a"):
+        """Give answers, by each patch's corner, as a person would."""
+        study = Study.open(manifest, folder or self.out, StudySettings(patch_px=256, workers=0))
+        study.record({PatchId(slide, *corner): label for corner, label in labels.items()}, "person")
+        return study
+
+    def parquet(self, name, slide="a"):
+        return pd.read_parquet(self.out / slide / f"{name}.parquet")
+
+    def report(self):
+        return (self.out / "report.html").read_text(encoding="utf-8")
+
     def damage(self, name, tile):
         """Spoil one full-resolution tile of a TIFF."""
         with tifffile.TiffFile(self.folder / name) as tiff:
@@ -142,10 +155,9 @@ def model(tmp_path_factory):
     images = [painted(size, Box(0, 0, side, side)) for side in (0, PATCH_SIDE)]
     features = np.stack([patch_features(image) for image in images])
     features[:, :-6] = features[:, -5:] = 0  # which leaves the mean of red
-    estimator = make_pipeline(VarianceThreshold(), KNeighborsClassifier(1, algorithm="brute"))
-    estimator.fit(features, [0, 1])
+    forest = RandomForest.grow(features.repeat(20, axis=0), np.repeat([0, 1], 20), 1, 0)
     path = tmp_path_factory.mktemp("model") / "model.skops"
-    ClassicalModel(estimator, Card("classifier", ("low", "high"), patch_px=256)).save(path)
+    ClassicalModel(forest, Card("classifier", ("low", "high"), patch_px=256)).save(path)
     return path
 
 

@@ -76,12 +76,13 @@ def test_bad_slides_fail_by_name_and_the_rest_are_finished(lab):
     for row, cause in zip(lab.table("slides.csv")[1:], causes, strict=True):
         assert cause in row["message"] and not (lab.out / row["slide"]).exists()
     assert {row["slide"] for row in lab.table()} == {"a"}
+    assert str(lab.folder.parent) not in lab.report() and "b.tif cannot be opened" in lab.report()
     assert lab.predict(lab.manifest(rows[4]), "--check_alignment", "false") == 0
 
 
 @pytest.mark.parametrize("batch", [1, 5000], ids=["overlapping", "together"])
 def test_an_unexpected_error_fails_only_its_slide(lab, monkeypatch, batch):
-    monkeypatch.setattr("qcnet.runs.predict._BATCH_PATCHES", batch)
+    monkeypatch.setattr("qcnet.prediction.pipeline._BATCH_PATCHES", batch)
     manifest = lab.manifest(*(lab.slide(name) for name in "abc"))
     lab.out.mkdir()
     (lab.out / "b").write_text("A file where the folder should go")
@@ -115,7 +116,7 @@ def test_a_full_disk_stops_the_run_and_a_rerun_finishes_it(lab, monkeypatch, cap
     assert "free space" in capsys.readouterr().err
     assert not any((lab.out / name).exists() for name in ("slides.csv", "a/nuclei.geojson"))
     assert lab.predict(manifest) == 0
-    assert lab.statuses() == {"a": "ok"} and len(stamps(lab.out / "a")) == 4
+    assert lab.statuses() == {"a": "ok"} and len(stamps(lab.out / "a")) == 6
 
 
 @pytest.mark.parametrize("change", ["mask", "label", "regions", "output"])
@@ -144,7 +145,12 @@ def test_another_model_or_setting_replaces_every_output(lab):
     lab.predict(manifest, checkpoint=lab.model_with(classes=("high", "low")))
     assert lab.column("choice")[0, 0] == "high"
     lab.predict(manifest, "--nuclei", "false")
-    assert set(stamps(lab.out / "a")) == {"patches.geojson", "heatmap.png", "heatmap.tif"}
+    assert set(stamps(lab.out / "a")) == {
+        "patches.geojson",
+        "usable.geojson",
+        "heatmap.png",
+        "heatmap.tif",
+    }
     assert np.array_equal(Image.open(lab.out / "a/heatmap.png"), first)
 
 
@@ -194,6 +200,8 @@ def test_writing_behind_the_scoring_changes_no_output(lab, monkeypatch):
 
     manifest = lab.manifest(*(lab.slide(name, seed=seed) for seed, name in enumerate("abc")))
     expected = outputs()
-    monkeypatch.setattr("qcnet.runs.predict._BATCH_PATCHES", 24)  # two slides, so two processes
-    monkeypatch.setattr("qcnet.runs.predict._PATCHES_WORTH_PROCESSES", 1)
-    assert outputs() == expected and len(expected[0]) == 12
+    monkeypatch.setattr(
+        "qcnet.prediction.pipeline._BATCH_PATCHES", 24
+    )  # two slides, so two processes
+    monkeypatch.setattr("qcnet.prediction.pipeline._PATCHES_WORTH_PROCESSES", 1)
+    assert outputs() == expected and len(expected[0]) == 18

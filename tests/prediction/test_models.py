@@ -1,6 +1,7 @@
 """Which model predicts, on which candidates, and in how many processes."""
 
 import multiprocessing
+from pathlib import Path
 
 import joblib
 import numpy as np
@@ -81,9 +82,10 @@ def test_the_cnn_gives_its_own_answers_and_caches_no_pixels(lab):
     assert sum(file.stat().st_size for file in lab.out.glob("cache/**/*.npy")) < 2000
 
 
-def test_the_shipped_scorer_rates_each_candidate_and_shades_its_doubts(lab):
+def test_a_format_1_scorer_rates_each_candidate_and_shades_its_doubts(lab):
     row = lab.slide()
     command = "predict", lab.folder / "manifest.csv", "--out", lab.out, "--patch_px", 256
+    command += "--checkpoint", Path(__file__).parents[1] / "samples/0.1.0/scorer.ckpt"
     Image.new("L", (512, 384)).save(lab.folder / "blank.png")
     lab.manifest(row | {"candidate:low": "blank.png"})
     assert lab.run(*command) == 0
@@ -95,7 +97,7 @@ def test_the_shipped_scorer_rates_each_candidate_and_shades_its_doubts(lab):
     assert lab.run(*command) == 0
     assert set(lab.column("uncertainty").values()) == {"1.0"}
     assert np.greater(Image.open(lab.out / "a/heatmap.png").getpixel((0, 0))[:3], colour(0)).all()
-    assert (lab.out / "report.html").read_text(encoding="utf-8").count("<figure>") == 16
+    assert (lab.out / "report.html").read_text(encoding="utf-8").count("<figure>") == 12
 
     lab.manifest({"slide": "a.tif", "candidate:only": "blank.png"})
     assert lab.run(*command) == 0

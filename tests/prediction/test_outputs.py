@@ -50,7 +50,7 @@ def test_each_nucleus_is_merged_once_and_whole_across_blocks(lab):
     assert ((names[shape] == "high") == ((x > 256) & (x < 8192)))[clear].all()
     for name, radius in {"low": 5, "high": 7}.items():
         assert set(shapely.area(shapes[names == name])) == {(lab.discs((60, 60), radius) > 0).sum()}
-    assert len(list((lab.out / "a").iterdir())) == 4
+    assert len(list((lab.out / "a").iterdir())) == 6
 
 
 def test_no_export_stretches_the_grid(lab):
@@ -101,6 +101,7 @@ def test_a_slide_without_tissue_is_empty_and_not_a_failure(lab):
     assert lab.predict(lab.folder / "a.tif", "--gains", 0.7, 1.0) == 0
     assert lab.statuses() == {"a": "empty"}
     assert lab.table() == lab.features("patches") == lab.features("nuclei") == []
+    assert lab.parquet("nuclei").empty and lab.table("slides.csv")[0]["advice"] == "exclude"
 
 
 @pytest.mark.parametrize("dpi", [None, 72])
@@ -125,8 +126,10 @@ def test_names_stay_text_and_take_no_other_file_s_place(lab):
     assert all((lab.out / folder / "heatmap.png").is_file() for folder in folders)
     page = (lab.out / "report.html").read_text(encoding="utf-8")
     assert "<img src=x>" not in page and "&lt;img src=x&gt;" in page
-    assert page.count('<td class="thumbnail"><img src="data:image/') == len(names)
-    assert not re.search(r'<\w[^<>"]* (src|href)="(?!data:|#)|url\(|@import', page)
+    assert page.count("&#39;s heatmap") == len(names)
+    assert not re.search(
+        r'<\w[^<>"]* (src|href)="(?!data:|#|http://127.0.0.1:8470/#slide/)|url\(|@import', page
+    )
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs file names that are any bytes")

@@ -4,6 +4,8 @@ import cv2
 import numpy as np
 import pytest
 
+from qcnet.nuclei.metrics import Matching
+from qcnet.nuclei.verdicts import Verdict
 from qcnet.slides.generated import generate_cohort
 from qcnet.slides.reader import Slide
 
@@ -28,3 +30,19 @@ def test_a_slide_depends_on_neither_workers_nor_cohort_size(tmp_path):
         (tmp_path / name / "slides/case_01.tif").read_bytes() for name in ("one", "two")
     )
     assert first == second != (tmp_path / "two/slides/case_02.tif").read_bytes()
+
+
+def test_each_flawed_candidate_has_the_fault_that_it_is_named_for(tmp_path):
+    generate_cohort(tmp_path, slides=1, size=(700, 500), workers=0, flawed=True)
+    truth, *others = (
+        cv2.imread(str(tmp_path / name / "case_01.png"), cv2.IMREAD_UNCHANGED)
+        for name in ("truth", "misses", "merges", "splits")
+    )
+    faults = [
+        [
+            each.missed.sum(),
+            *np.bincount(each.verdicts, minlength=5)[[Verdict.MERGED, Verdict.SPLIT]],
+        ]
+        for each in (Matching.of_labels(labels, truth) for labels in others)
+    ]
+    assert np.argmax(faults, axis=1).tolist() == [0, 1, 2] and np.diag(faults).min() > 5

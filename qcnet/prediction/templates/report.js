@@ -3,7 +3,7 @@ const headings = document.querySelectorAll(".slides th");
 
 document.querySelector("#filter").addEventListener("input", (event) => {
   const wanted = event.target.value.trim().toLowerCase();
-  for (const row of body.rows) row.hidden = !row.dataset.text.toLowerCase().includes(wanted);
+  for (const row of body.rows) row.hidden = !row.cells[1].textContent.toLowerCase().includes(wanted);
 });
 
 headings.forEach((heading, column) => {

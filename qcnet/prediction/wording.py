@@ -1,0 +1,24 @@
+"""Numbers and lists as the report and its messages put them."""
+
+from collections.abc import Iterable
+
+
+def percent(share: float) -> str:
+    """Rounded, but never so that some reads as none or as all."""
+    return "<1%" if 0 < share < 0.005 else ">99%" if 0.995 <= share < 1 else f"{share:.0%}"
+
+
+def counted(count: float, noun: str = "", plural: str = "") -> str:
+    """Such as '1 slide' or '1,200 slides'."""
+    noun = noun if round(count) == 1 or not noun else plural or f"{noun}s"
+    return f"{count:,.0f} {noun}".strip()
+
+
+def area(mm2: float) -> str:
+    return f"{mm2:,.{2 if mm2 < 100 else 0}f}"
+
+
+def listed(names: Iterable[str]) -> str:
+    """Such as 'a, b and c'."""
+    *others, last = names
+    return f"{', '.join(others)} and {last}" if others else last
