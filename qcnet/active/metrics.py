@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from qcnet.study.manifest_labels import Codes
+from qcnet.study.standing import Codes
 
 ROC_POINTS = np.linspace(0, 1, 101)
 """The false-positive rates at which ROC curves are kept, so that they can be averaged."""

@@ -16,9 +16,9 @@ from qcnet.nuclei.footprints import Footprints
 from qcnet.nuclei.metrics import Matching, dice
 from qcnet.study.cache import Extractor, Values
 from qcnet.study.class_truth import class_truth
-from qcnet.study.manifest_labels import UNLABELLED, Codes, current_labels, given_labels
 from qcnet.study.settings import Metric
 from qcnet.study.slide import OpenSources, Sources
+from qcnet.study.standing import UNLABELLED, Codes, standing
 from qcnet.study.study import Study
 
 type OracleKind = Literal["auto", "truth", "labels"]
@@ -38,10 +38,6 @@ class Oracle:
     answers: Codes
     reference: Codes
     scores: dict[str, NDArray[np.float32]] = field(default_factory=dict)
-
-    @property
-    def dice(self) -> NDArray[np.float32]:
-        return self.scores["dice"]
 
     def labels(self, study: Study, patches: Sequence[PatchId]) -> dict[PatchId, str]:
         """What it says of these patches."""
@@ -127,8 +123,12 @@ def truth_oracle(study: Study, tie_margin: float = TIE_MARGIN) -> Oracle:
 
 
 def label_oracle(study: Study) -> Oracle:
-    """Repeats the labels that the study holds: the manifest's, and a person's answers."""
-    labels = current_labels(study, given_labels(study), study.labels)
+    """Repeats the labels that the study holds: the manifest's, and a person's answers.
+
+    One that was given without all of today's candidates on offer is left out.
+    """
+    held = standing(study)
+    labels = held[held.complete].codes
     require(
         (labels != UNLABELLED).any(),
         "A simulation needs answers to draw on. Add a truth, label or regions column.",

@@ -18,6 +18,10 @@ class Pool(Protocol):
     def probabilities(self) -> NDArray[np.float32]:
         """(N, K), from the latest model; uniform before there is one."""
 
+    @property
+    def slides(self) -> NDArray[np.int32]:
+        """(N,), a number for each one's slide."""
+
     def contrasts(self, positions: NDArray[np.intp]) -> NDArray[np.float32] | None:
         """`Model.contrasts` for some of the patches."""
 
@@ -59,12 +63,12 @@ class Uncertainty(Strategy):
 
 @dataclass(frozen=True)
 class Informative(Strategy):
-    """The batch whose answers would most reduce the model's doubt about the close calls.
+    """The batch whose answers would tell the model most about its weights.
 
     A toss-up between near-identical candidates teaches nothing, and nor does a second question
-    like the first. So patches are picked one by one, each for how much of the doubt left by those
-    before it would go (greedy V-optimal design). A model that cannot say what an answer would
-    teach, as the paper's three cannot, gets `Uncertainty`.
+    like the first on the same slide. So patches are picked one by one, each for the information
+    that those before it leave to be gained. A model that cannot say what an answer would teach, as
+    the paper's three cannot, gets `Uncertainty`.
 
     Args:
         shortlist: How many of the least certain patches are weighed.
@@ -77,19 +81,20 @@ class Informative(Strategy):
     def select(self, pool: Pool, count: int, rng: np.random.Generator) -> NDArray[np.intp]:
         doubt = uncertainty(pool.probabilities)
         shortlist = highest(doubt, min(max(self.shortlist, count), len(pool)), rng)
-        contrasts = pool.contrasts(shortlist)
-        if contrasts is None:
+        if (contrasts := pool.contrasts(shortlist)) is None:
             return shortlist[:count]
-        # The Fisher information of an answer between the two leading candidates.
-        margins = 1 - doubt[shortlist].astype(np.float64)
-        lessons = contrasts * np.sqrt(1 - margins**2)[:, None] / 2
-        stakes = lessons.T @ lessons
-        remaining = lessons.copy()  # each lesson times the weights' covariance, as that shrinks
+        leads = np.ptp(np.log(np.sort(pool.probabilities[shortlist])[:, -2:] + 1e-30), axis=1)
+        contrasts, slides = contrasts.astype(np.float64), pool.slides[shortlist]
         chosen: list[int] = []
         for _ in range(count):
-            noise = 1 + np.einsum("nd,nd->n", remaining, lessons)
-            gains = np.einsum("nd,nd->n", remaining @ stakes, remaining) / noise
+            # Doubt about the weights draws the log odds in (MacKay 1992).
+            variances = np.vecdot(contrasts, contrasts)
+            damping = 1 / (1 + np.pi / 8 * variances)
+            fisher = (1 - np.tanh(leads * np.sqrt(damping) / 2) ** 2) / 4
+            gains = fisher * damping * variances
             gains[chosen] = -1
             chosen.append(best := int(gains.argmax()))
-            remaining -= np.outer(lessons @ remaining[best], remaining[best]) / noise[best]
+            left, same = np.sqrt(1 + fisher[best] * variances[best]), slides == slides[best]
+            learnt = fisher[best] / (left * (1 + left)) * contrasts[best]
+            contrasts[same] -= np.outer(contrasts[same] @ contrasts[best], learnt)
         return shortlist[chosen]

@@ -54,7 +54,7 @@ class SVM(_OnFeatures):
         examples = data.table[rows], targets, data.patients[rows]
         workers = worker_count(data.study.settings.workers)
         machine = fit_svm(*examples, self.costs, self.gammas, self.folds, data.seed, workers)
-        return ClassicalModel(machine, replace(data.card(len(rows)), tiles=data.study.tiles))
+        return ClassicalModel(machine, data.card(len(rows)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,8 +83,7 @@ class Forest(_OnFeatures):
         rows, targets = data.training_set()
         workers = worker_count(data.study.settings.workers)
         forest = RandomForest.grow(data.table[rows], targets, self.trees, data.seed, workers)
-        card = replace(data.card(len(rows)), tiles=data.study.tiles, feature_mpp=feature_mpp)
-        return ClassicalModel(forest, card)
+        return ClassicalModel(forest, replace(data.card(len(rows)), feature_mpp=feature_mpp))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -30,8 +30,8 @@ from qcnet.learn.checkpoints import round_checkpoints
 from qcnet.learn.data import Simulation
 from qcnet.learn.learner import Learner
 from qcnet.study.labels import LabelStore
-from qcnet.study.manifest_labels import UNLABELLED
 from qcnet.study.splits import patient_split
+from qcnet.study.standing import UNLABELLED
 from qcnet.study.study import Study
 
 

@@ -19,8 +19,8 @@ from qcnet.experiments.sampling_settings import SamplingSettings
 from qcnet.experiments.simulated_sampling import Images, Run, SamplingSession
 from qcnet.experiments.users import User
 from qcnet.study.manifest import has_imports, read_inputs
-from qcnet.study.manifest_labels import Codes
 from qcnet.study.splits import manifest_split, patients
+from qcnet.study.standing import Codes
 from qcnet.study.study import Study
 
 _VERSION = 2

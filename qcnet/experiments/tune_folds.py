@@ -15,9 +15,9 @@ from qcnet.core.errors import EmptyPoolError, TooFewLabelsError, require
 from qcnet.core.files import digest
 from qcnet.experiments.tune_settings import TuneSettings
 from qcnet.learn.data import Simulation
-from qcnet.study.manifest_labels import UNLABELLED
 from qcnet.study.settings import StudySettings
 from qcnet.study.splits import patient_split, patients
+from qcnet.study.standing import UNLABELLED
 from qcnet.study.study import Study
 
 UNSEEN = -1

@@ -1,31 +1,72 @@
 """The scorer's head: all that a round refits.
 
 It is two small Bayesian logistic models on cached embeddings, whose first column is the pretrained
-estimate of Dice. One ranks candidates; the other says whether even the best is unacceptable. Each
-starts at what that estimate alone implies and moves only as far as the labels warrant.
+estimate of PQ or Dice. One ranks candidates; the other says whether even the best is unacceptable.
+Each starts at what that estimate alone implies and moves only as far as the answers warrant.
 """
 
-from dataclasses import dataclass
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.floating]
-Integers = NDArray[np.integer]
+from qcnet.core.files import digest
+from qcnet.scorer.hierarchy import Floats, softmax
+from qcnet.study.slide import TiledSlide
 
 SHARPNESS = 35.0
-"""Log odds for each unit of estimated Dice by which a candidate leads, before any label."""
+"""Log odds for each unit of the estimate by which a candidate leads, before any answer."""
 
-ACCEPTABLE_DICE = 0.5
-"""Before any label, a patch whose best estimate is under this has no acceptable candidate."""
+ACCEPTABLE = {"dice": 0.5, "pq": 0.15}
+"""Before any answer, a patch whose best estimate is under this has no acceptable candidate."""
+
+TASTE_SPREAD, COHORT_SPREAD, GROUP_SPREAD, SLIDE_SPREAD = 0.2, 1.0, 1.0, 2.4
+"""Prior deviations of the other weights, and of a candidate's log odds at each level."""
 
 _REJECTION_SHARPNESS = 15.0
-_SPREAD = 0.25
-"""The prior deviation of the other weights, chosen on TNBC with shrunk and grown references."""
 
-_NARROWER_SPREADS = 0.06, 0.01
-_FOLDS = 5
-_MOST_VALIDATED = 2000
+
+class Offset(NamedTuple):
+    """What is added to each of K candidates' logits: its (K,) mean and (K, K) covariance."""
+
+    mean: Floats
+    covariance: Floats
+
+
+@dataclass(frozen=True)
+class Offsets:
+    """How much better each candidate is than its embeddings say, and where.
+
+    Attributes:
+        candidates: Their names.
+        columns: The manifest's columns that group slides.
+        known: For the cohort, under "", and under `keys` for each group and slide with answers.
+            Each includes those above it.
+    """
+
+    candidates: Sequence[str] = ()
+    columns: Sequence[str] = ()
+    known: Mapping[str, Offset] = field(default_factory=dict)
+
+    def keys(self, slide: TiledSlide) -> tuple[str, str]:
+        """Of a slide's group and of the slide, whatever its file is now called."""
+        return digest([slide.entry.groups.get(each) for each in self.columns]), slide.identity
+
+    def on(self, slide: TiledSlide) -> Offset:
+        """For a slide's own candidates. One that no answer has met has a mean of zero."""
+        names = list(slide.entry.candidates)
+        group, own = self.keys(slide) if self.known else ("", "")
+        mean, covariance = np.zeros(len(names)), np.eye(len(names)) * SLIDE_SPREAD**2
+        if found := self.known.get(own) or self.known.get(group) or self.known.get(""):
+            met = [index for index, name in enumerate(names) if name in self.candidates]
+            theirs = [self.candidates.index(names[index]) for index in met]
+            mean[met] = found.mean[theirs]
+            covariance[np.ix_(met, met)] *= own not in self.known
+            covariance[np.ix_(met, met)] += found.covariance[np.ix_(theirs, theirs)]
+        return Offset(mean, covariance)
 
 
 @dataclass(frozen=True)
@@ -36,150 +77,93 @@ class Head:
         ranking: (D,), giving each candidate's logit.
         covariance: (D, D), how unsure the ranking weights still are.
         rejecting: (D + 1,), giving the log odds that the best candidate is unacceptable.
+        offset: The one in force, which `for_slide` sets. Without it, each mask is judged alone.
     """
 
     ranking: Floats
     covariance: Floats
     rejecting: Floats
+    offsets: Offsets = field(default_factory=Offsets)
+    offset: Offset | None = None
 
     @classmethod
-    def untrained(cls, size: int) -> Head:
+    def untrained(cls, size: int, metric: Literal["pq", "dice"] = "dice") -> Head:
         """The head that follows the pretrained estimate."""
         ranking, rejecting = np.zeros(size), np.zeros(size + 1)
         ranking[0] = SHARPNESS
-        rejecting[[0, -1]] = -_REJECTION_SHARPNESS, _REJECTION_SHARPNESS * ACCEPTABLE_DICE
-        return cls(ranking, np.diag(_ranking_spread(size) ** 2), rejecting)
+        rejecting[[0, -1]] = -_REJECTION_SHARPNESS, _REJECTION_SHARPNESS * ACCEPTABLE[metric]
+        spreads = np.array([SHARPNESS / 3, *[TASTE_SPREAD] * (size - 1)])
+        return cls(ranking, np.diag(spreads**2), rejecting)
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        """All of it, as numbers for a checkpoint."""
+        offsets, known = self.offsets, self.offsets.known
+        names = json.dumps([offsets.candidates, offsets.columns, list(known)])
+        return {
+            "ranking": self.ranking,
+            "covariance": self.covariance,
+            "rejecting": self.rejecting,
+            "names": np.frombuffer(bytearray(names.encode()), np.uint8),
+            "offsets": np.array([np.vstack(each) for each in known.values()]),
+        }
 
     @classmethod
-    def of(cls, arrays: dict[str, Floats], size: int) -> Head:
+    def of(cls, arrays: Mapping[str, NDArray[Any]], size: int) -> Head:
         """The head in a checkpoint's arrays. Raises `ValueError` if they make none of this size."""
-        for name, like in vars(cls.untrained(size)).items():
-            if np.shape(arrays.get(name, ())) != like.shape or not np.isfinite(arrays[name]).all():
-                raise ValueError(f"The head's {name} is not {like.shape} finite numbers.")
-        np.linalg.cholesky(arrays["covariance"])
-        return cls(**arrays)
+        names = json.loads(arrays["names"].tobytes()) if "names" in arrays else ((), (), ())
+        candidates, columns, keys = ([*map(str, each)] for each in names)  # none in format 1
+        count, arrays = len(candidates), {"offsets": np.empty(0), **arrays}
+        shapes = {"ranking": (size,), "covariance": (size, size), "rejecting": (size + 1,)}
+        stacked = (len(keys), count + 1, count) if keys else (0,)
+        for name, shape in (shapes | {"offsets": stacked}).items():
+            if np.shape(arrays.get(name, ())) != shape or not np.isfinite(arrays[name]).all():
+                raise ValueError(f"The head's {name} is not {shape} finite numbers.")
+        known = {key: Offset(a[0], a[1:]) for key, a in zip(keys, arrays["offsets"], strict=True)}
+        for covariance in (arrays["covariance"], *(each.covariance for each in known.values())):
+            np.linalg.cholesky(covariance)
+        ranking, covariance, rejecting = (arrays[name] for name in shapes)
+        return cls(ranking, covariance, rejecting, Offsets(candidates, columns, known))
 
-    @classmethod
-    def fit(
-        cls, embeddings: Floats, best: Integers, patients: Integers, tie: int, none: int
-    ) -> Head:
-        """Fit to (N, K, D) embeddings and their labels: a candidate's position, `tie` or `none`."""
-        embeddings = embeddings.astype(np.float64)
-        _, candidates, size = embeddings.shape
-        prior = cls.untrained(size)
-        ranking, covariance = prior.ranking, prior.covariance
-        compared = best != none
-        if candidates > 1 and compared.any():
-            shown, said = embeddings[compared], best[compared]
-            shares = (said[:, None] == np.arange(candidates)).astype(np.float64)
-            # Among many candidates, a tie is between the leaders, not with the plainly bad.
-            estimates = shown[said == tie, :, 0]
-            leaders = estimates >= np.sort(estimates)[:, -2:-1]
-            shares[said == tie] = leaders / leaders.sum(axis=1, keepdims=True)
-            ranking, covariance = _posterior(shown, shares, ranking, _ranking_spread(size))
-            # The covariance stays the wide prior's, so that strategies keep looking for a taste.
-            spread = _validated_spread(shown, shares, patients[compared], prior.ranking)
-            ranking, _ = _posterior(shown, shares, prior.ranking, spread)
-        rejecting = prior.rejecting
-        if len(best):
-            leader = _leader(embeddings, embeddings @ ranking)
-            options = np.stack([leader, np.zeros_like(leader)], axis=1)
-            shares = np.stack([~compared, compared], axis=1).astype(np.float64)
-            spread = np.array([3.0, *[_SPREAD] * (size - 1), 2.0])
-            rejecting, _ = _posterior(options, shares, rejecting, spread)
-        return cls(ranking, covariance, rejecting)
+    def for_slide(self, slide: TiledSlide) -> Head:
+        """With the offsets of this slide, or else of its group, or else of the cohort."""
+        return replace(self, offset=self.offsets.on(slide))
 
     def logits(self, embeddings: Floats) -> NDArray[np.float32]:
         """(N, K), for (N, K, D) embeddings."""
         flat = embeddings.reshape(-1, embeddings.shape[-1]).astype(np.float32)
         # Not a matrix product, whose rounding depends on a row's place and so on candidate order.
         logits = np.einsum("nd,d->n", flat, self.ranking.astype(np.float32))
-        return logits.reshape(embeddings.shape[:2])
+        offset = self.offset.mean.astype(np.float32) if self.offset else 0
+        return np.asarray(logits.reshape(embeddings.shape[:2]) + offset, np.float32)
 
     def probabilities(self, embeddings: Floats) -> NDArray[np.float32]:
         """The (N, K) chance that each candidate is the best."""
-        return _softmax(self.logits(embeddings))
+        return np.asarray(softmax(self.logits(embeddings)), np.float32)
 
     def quality(self, embeddings: Floats) -> NDArray[np.float32]:
-        """(N, K) estimates of Dice: the pretrained mean for each patch, in the head's order."""
+        """(N, K) estimates: the pretrained mean for each patch, in the head's order."""
         logits, estimates = self.logits(embeddings), embeddings[..., 0].astype(np.float32)
         lead = (logits - logits.mean(axis=1, keepdims=True)) / max(self.ranking[0], SHARPNESS / 2)
-        return np.clip(estimates.mean(axis=1, keepdims=True) + lead, 0, 1).astype(np.float32)
+        return np.asarray(np.clip(estimates.mean(axis=1, keepdims=True) + lead, 0, 1), np.float32)
 
     def rejection(self, embeddings: Floats) -> NDArray[np.float32]:
         """The (N,) chance that no candidate is acceptable."""
-        odds = _leader(embeddings, self.logits(embeddings)) @ self.rejecting
-        return (0.5 + 0.5 * np.tanh(odds / 2)).astype(np.float32)
+        odds = leaders(embeddings, self.logits(embeddings)) @ self.rejecting
+        return np.asarray(0.5 + 0.5 * np.tanh(odds / 2), np.float32)
+
+    def contrasts(self, embeddings: Floats) -> NDArray[np.float32]:
+        """As `Model.contrasts`: (N, D), and K more columns if an offset is in force."""
+        order, rows = np.argsort(self.logits(embeddings)), np.arange(len(embeddings))
+        first, second = order[:, -1], order[:, -2:][:, 0]
+        gap = embeddings[rows, first].astype(np.float32) - embeddings[rows, second]
+        parts = [gap @ np.linalg.cholesky(self.covariance)]
+        if self.offset:
+            root = np.linalg.cholesky(self.offset.covariance)
+            parts.append(root[first] - root[second])
+        return np.hstack(parts, dtype=np.float32)
 
 
-def _ranking_spread(size: int, others: float = _SPREAD) -> Floats:
-    return np.array([SHARPNESS / 3, *[others] * (size - 1)])
-
-
-def _validated_spread(options: Floats, shares: Floats, patients: Integers, mean: Floats) -> Floats:
-    """The prior under which some patients' labels best predict the others'.
-
-    A taste that holds across patients earns the widest. What is peculiar to each does not, and
-    fitting it would make the choices on new slides worse than with no labels at all.
-    """
-    spreads = [_ranking_spread(len(mean), others) for others in (_SPREAD, *_NARROWER_SPREADS)]
-    sample = np.s_[:: -(-len(options) // _MOST_VALIDATED)]
-    options, shares = options[sample], shares[sample]
-    folds = np.unique(patients[sample], return_inverse=True)[1] % _FOLDS
-    if not folds.any():  # one patient
-        return spreads[0]
-
-    def surprise(spread: Floats) -> float:
-        total = 0.0
-        for held in (folds == fold for fold in np.unique(folds)):
-            weights, _ = _posterior(options[~held], shares[~held], mean, spread)
-            total += _surprise(options[held] @ weights, shares[held])
-        return total
-
-    return min(spreads, key=surprise)
-
-
-def _surprise(logits: Floats, shares: Floats) -> float:
-    return float(np.sum(np.logaddexp.reduce(logits, axis=1)) - np.sum(shares * logits))
-
-
-def _leader(embeddings: Floats, logits: Floats) -> Floats:
+def leaders(embeddings: Floats, logits: Floats) -> Floats:
     """The best candidate's embedding, and a 1 for the intercept."""
     best = embeddings[np.arange(len(embeddings)), logits.argmax(axis=1)]
     return np.column_stack([best, np.ones(len(best))])
-
-
-def _softmax(logits: Floats) -> NDArray[np.float32]:
-    columns = np.ascontiguousarray(logits.T)  # NumPy is slow along millions of short rows
-    odds = np.exp(columns - columns.max(axis=0))
-    return (odds / odds.sum(axis=0)).T
-
-
-def _posterior(
-    options: Floats, shares: Floats, mean: Floats, spread: Floats
-) -> tuple[Floats, Floats]:
-    """The mode and Laplace covariance of the weights, given choices among (N, K, D) options.
-
-    Args:
-        shares: (N, K), how much of each answer went to each option.
-        mean, spread: Of the weights' normal prior.
-    """
-    precision = spread**-2.0
-
-    def cost(weights: Floats) -> float:
-        return _surprise(options @ weights, shares) + float(precision @ (weights - mean) ** 2) / 2
-
-    weights, least = mean, cost(mean)
-    for _ in range(50):  # Newton's method, halving any step that overshoots
-        chances = _softmax(options @ weights)
-        gradient = np.tensordot(chances - shares, options, 2) + precision * (weights - mean)
-        centred = options - np.einsum("nk,nkd->nd", chances, options)[:, None]
-        scaled = (centred * np.sqrt(chances)[..., None]).reshape(-1, len(mean))
-        hessian = scaled.T @ scaled + np.diag(precision)
-        step = np.linalg.solve(hessian, gradient)
-        if step @ gradient < 1e-8:
-            break
-        while (reached := cost(weights - step)) > least + 1e-9:
-            step /= 2
-        weights, least = weights - step, reached
-    return weights, np.linalg.inv(hessian)

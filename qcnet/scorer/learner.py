@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from qcnet.core.errors import require
+from qcnet.core.records import ARTEFACT
 from qcnet.learn.learner import Learner
 
 if TYPE_CHECKING:
@@ -59,8 +60,7 @@ class Scorer(Learner):
 
     def fit(self, data: ActiveLearningData) -> ScorerModel:
         """Fit the head to the answers, always starting from the pretrained ranking."""
-
-        from qcnet.scorer.head import Head
+        from qcnet.scorer.head_fit import fit_head
 
         study, model = data.study, self.untrained(data.study)
         history: list[dict[str, float]] = []
@@ -71,14 +71,19 @@ class Scorer(Learner):
                 model.encoder, data, self.fine_tune_epochs, self.fine_tune_rate
             )
             model = replace(model, encoder=tuned)
-        tie, none, artefact = map(study.answers.index, ("tie", "none", "artefact"))
-        rows, targets = data.labelled()
-        rows, targets = rows[targets != artefact], targets[targets != artefact]
-        embeddings = model.encoder.embeddings(study.table(model.encoder)[rows], model.metric)
-        head = Head.fit(embeddings, targets, data.patients[rows], tie, none)
+        table, answers = study.table(model.encoder), data.labelled().answers
+        head = fit_head(
+            model.head,
+            study,
+            lambda rows: model.encoder.embeddings(table[rows], model.metric),
+            answers,
+            strokes=not data.simulation,
+            taste=self.taste,
+        )
         if history:  # the network has seen these answers, so a ranking fitted to them is too sure
-            head = replace(head, ranking=model.head.ranking)
-        model = replace(model, head=head, card=data.card(len(rows)))
+            head = replace(model.head, rejecting=head.rejecting)
+        used = answers.labels != study.answers.index(ARTEFACT)
+        model = replace(model, head=head, card=data.card(int(used.sum())))
         model.history = tuple(history)
         return model
 
@@ -90,4 +95,5 @@ def _pretrained(path: Path, key: str) -> ScorerModel:
     from qcnet.scorer.model import ScorerModel
 
     loaded = ScorerModel.of(Checkpoint.read(path))
-    return ScorerModel(loaded.encoder, Head.untrained(loaded.encoder.size), loaded.metric)
+    head = Head.untrained(loaded.encoder.size, loaded.metric)
+    return ScorerModel(loaded.encoder, head, loaded.metric)

@@ -64,7 +64,7 @@ class ScorerModel(Model):
             "pq" if "verdicts" in entries and entries.get("metric") != "dice" else "dice"
         )
         if not entries.get("head"):
-            return cls(encoder, Head.untrained(encoder.size), metric)
+            return cls(encoder, Head.untrained(encoder.size, metric), metric)
         try:
             head = Head.of(arrays_of(entries["head"]), encoder.size)
         except (AttributeError, TypeError, ValueError) as error:
@@ -74,7 +74,7 @@ class ScorerModel(Model):
     def save(self, path: Path) -> None:
         encoder, entries = (
             self.encoder,
-            {"head": _tensors(vars(self.head)), "metric": self.metric},
+            {"head": _tensors(self.head.arrays()), "metric": self.metric},
         )
         if isinstance(encoder, AreaEncoder):
             save_module(path, encoder.network, encoder.hyper_parameters, self.card, **entries)
@@ -89,6 +89,9 @@ class ScorerModel(Model):
             encoder=replace(self.encoder, patch_px=study.patch_px),
             card=replace(self.card, classes=study.classes, patch_px=study.patch_px),
         )
+
+    def for_slide(self, slide: TiledSlide) -> Self:
+        return replace(self, head=self.head.for_slide(slide))
 
     def judged(self, slide: TiledSlide) -> JudgedSlide | None:
         if isinstance(self.encoder, AreaEncoder):
@@ -140,7 +143,7 @@ class ScorerModel(Model):
         """This model by another metric, to which its learnt rejection does not carry over."""
         if metric == self.metric or not self.judges_nuclei:
             return self
-        rejecting = Head.untrained(self.encoder.size).rejecting
+        rejecting = Head.untrained(self.encoder.size, metric).rejecting
         return replace(self, head=replace(self.head, rejecting=rejecting), metric=metric)
 
     def _estimates(self, values: Values, metric: Metric) -> NDArray[np.float32]:

@@ -82,7 +82,9 @@ def test_the_truth_oracle_prefers_the_higher_dice_and_calls_near_ones_a_tie(smal
         np.array(Image.open(tmp_path / f"data/{n}/s0.png"))[:64, :64] > 0 for n in ("truth", "fat")
     )
     oracle = truth_oracle(small_study)
-    assert oracle.dice[0] == pytest.approx([1, 2 * truth.sum() / (truth.sum() + fat.sum())])
+    assert oracle.scores["dice"][0] == pytest.approx(
+        [1, 2 * truth.sum() / (truth.sum() + fat.sum())]
+    )
     assert np.array_equal(oracle.answers, small_study.slide_of % 2)
     assert set(truth_oracle(small_study, tie_margin=0.9).answers) == {
         small_study.answers.index("tie")

@@ -14,6 +14,11 @@ from qcnet.active.strategies import Informative, Random, Uncertainty, uncertaint
 class Pool:
     probabilities: np.ndarray
     gradients: np.ndarray | None = None
+    slide_of: list | None = None
+
+    @property
+    def slides(self):
+        return np.array(self.slide_of or [0] * len(self))
 
     def __len__(self):
         return len(self.probabilities)
@@ -58,5 +63,8 @@ def test_before_any_model_picks_come_from_all_over_the_pool():
 
 def test_informative_passes_over_a_repeat_and_a_toss_up_between_equals():
     gradients = np.array([[0, 0], [9, 0], [9, 0], [9, 0], [0, 6.0]])
-    picks = select(Informative(), Pool(binary(0.5, 0.55, 0.55, 0.55, 0.7), gradients), 2)
+    chances = binary(0.5, 0.55, 0.55, 0.55, 0.7)
+    picks = select(Informative(), Pool(chances, gradients), 2)
     assert picks[0] in (1, 2, 3) and picks[1] == 4
+    # On another slide, the like question is no repeat.
+    assert 3 in select(Informative(), Pool(chances, gradients, [0, 0, 0, 1, 0]), 2)

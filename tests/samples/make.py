@@ -30,7 +30,7 @@ def labelled_study(manifest: Path, folder: Path) -> Study:
     """Every patch has its best candidate. Two are audited, one corrected and one action undone."""
     study = Study.open(manifest, folder, StudySettings(patch_px=128, workers=0))
     patches = [study.patch(row) for row in range(len(study))]
-    best = [study.classes[code] for code in truth_oracle(study).dice.argmax(axis=1)]
+    best = [study.classes[code] for code in truth_oracle(study).scores["dice"].argmax(axis=1)]
     study.record(dict(zip(patches, best, strict=True)), "oracle", audit=patches[:2])
     study.record({patches[2]: "tie"}, "oracle")
     study.labels.undo("oracle", study.record({patches[3]: "artefact"}, "oracle"))
