@@ -3,12 +3,14 @@
 import time
 from collections.abc import Collection, Mapping
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from qcnet.active.advice import Advice
 from qcnet.active.audit import Audit, answers_key, keep_audit
 from qcnet.active.strategies import Strategy
 from qcnet.core.errors import EmptyPoolError, require
@@ -19,10 +21,12 @@ from qcnet.learn.model import REJECTION, Model, Scores
 from qcnet.learn.scoring import probabilities, score_rows
 from qcnet.study.cache import Rows, Values
 from qcnet.study.labels import Frame, Said, View
-from qcnet.study.memory import remembered
+from qcnet.study.memory import remember, remembered
 from qcnet.study.sampling import depths, places
 from qcnet.study.splits import manifest_split
 from qcnet.study.standing import Standing, standing, standing_answers
+
+_ADVICE_PATCHES = 2000
 
 
 class Question(NamedTuple):
@@ -144,6 +148,35 @@ class Loop:
         checkpoint = self.data.checkpoint if model and model.card.round is not None else None
         keep_audit(audit, answers, self.data.folder, checkpoint, study.entries)
         return audit
+
+    def advice(self) -> Advice | None:
+        """Whether more answers are worth giving, once there are two models to compare."""
+        data, model = self.data, self.model
+        if model is None or len(self.study.classes) < 2 or not (before := self._earlier(model)):
+            return None
+        pool = data.pool()
+        rows = np.sort(pool[np.argsort(self._places[pool])[:_ADVICE_PATCHES]])
+        advice = Advice.of(
+            self.probabilities(rows, model),
+            self.probabilities(rows, before),
+            (before.card.labels, model.card.labels),
+            len(pool) / len(self.study),
+            len(self.study),
+            remembered(data.folder).get("stopped_on") == self.study.key,
+        )
+        remember(data.folder, stopped_on=self.study.key if advice.stop else "")
+        return advice
+
+    def _earlier(self, model: Model) -> Model | None:
+        """The latest model of its kind with at most two thirds of its labels."""
+        # Only the rounds that thinning keeps, so that few are loaded.
+        paths = [path for path in self.data.checkpoints if round_of(path).bit_count() <= 1]
+        saved = map(self.data.saved_model, reversed(paths))
+        for each in chain(saved, map(self.data.learner.untrained, [self.study])):
+            alike = each and each.encoder.name == model.encoder.name
+            if each and alike and 1.5 * each.card.labels < model.card.labels:
+                return each
+        return None
 
     @cached_property
     def _places(self) -> NDArray[np.float64]:

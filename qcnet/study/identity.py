@@ -32,9 +32,9 @@ def slide_identity(path: Path) -> str:
 
 
 def slide_identities(path: Path) -> tuple[str, ...]:
-    """A slide's identity and the key that format 1 knew it by, unless it cannot be read."""
+    """A slide's identity and the keys that format 1 knew its files by, unless it cannot be read."""
     with suppress(SlideError, OSError):
-        return slide_identity(path), sampled_identity(path)
+        return slide_identity(path), *map(sampled_identity, slide_files(path))
     return ()
 
 

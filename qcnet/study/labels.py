@@ -112,7 +112,7 @@ class LabelStore:
 
     def append(self, answers: Sequence[Said], source: str, who: str | None = None) -> int:
         """Record answers as one action, and return its id."""
-        return self.append_each({_login() if who is None else who: answers}, source)[0]
+        return self.append_each({login() if who is None else who: answers}, source)[0]
 
     def append_each(self, answers: Mapping[str, Sequence[Said]], source: str) -> list[int]:
         """Record an action for each of several people, all or none."""
@@ -284,7 +284,7 @@ class LabelStore:
 
 
 def _act(db: sqlite3.Connection, source: str, who: str | None, undoes: int | None = None) -> int:
-    values = source, _login() if who is None else who, undoes
+    values = source, login() if who is None else who, undoes
     action = db.execute("INSERT INTO actions (source, who, undoes) VALUES (?, ?, ?)", values)
     assert action.lastrowid is not None
     return action.lastrowid
@@ -304,7 +304,8 @@ def _append(db: sqlite3.Connection, action: int, answers: Sequence[Said]) -> int
 
 
 @cache
-def _login() -> str:
+def login() -> str:
+    """Who answers, unless they say."""
     with suppress(OSError):  # a container's user may have no name
         return getpass.getuser()
     return ""

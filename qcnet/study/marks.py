@@ -5,18 +5,59 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from qcnet.core.errors import require
 from qcnet.core.geometry import Box
 from qcnet.nuclei.verdicts import Verdict, Verdicts
 from qcnet.study.labels import FIELD, NUCLEUS, Frame, LabelStore, Said
+from qcnet.study.slide import TiledSlide
 from qcnet.study.study import Study
 
+FIELD_UM = 32
+"""The longest side of a field."""
 MAX_CLICKS = 200
 
 type Point = tuple[float, float]
 
 _SAME_PX, _SAME_AREA = 0.3, 0.03
+
+
+class Fields:
+    """A slide's patches, each cut into equal fields. They are numbered patch by patch."""
+
+    def __init__(self, slide: TiledSlide):
+        self._slide, grid = slide, slide.grid
+        self._patch = np.array([grid.patch_width, grid.patch_height])
+        longest = np.maximum(FIELD_UM // np.array(slide.mpp), 1).astype(int)
+        self._across = -(-self._patch // longest)
+        self._side = -(-self._patch // self._across)
+        self.per_patch = int(self._across.prod())
+
+    @property
+    def real(self) -> NDArray[np.bool_]:
+        """Which of them lie on the slide, as not all do in the patches at its edge."""
+        corners = self._slide.corners[:, None] + self._offsets(np.arange(self.per_patch))
+        grid = self._slide.grid
+        return (corners < (grid.width, grid.height)).all(axis=2).ravel()
+
+    def box(self, number: int) -> Box:
+        patch, within = divmod(number, self.per_patch)
+        corner = self._slide.corners[patch]
+        box = Box(*(corner + self._offsets(within)).tolist(), *self._side.tolist())
+        return box.intersection(self._slide.grid.box(*corner.tolist())) or box
+
+    def sums(self, points: NDArray[np.float64], values: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Of values at level-0 points, for each field."""
+        patch = self._slide.indices(points)
+        column, row = (points[patch >= 0].astype(int) % self._patch // self._side).T
+        numbers = patch[patch >= 0] * self.per_patch + row * self._across[0] + column
+        sums = np.bincount(numbers, values[patch >= 0], len(self._slide) * self.per_patch)
+        return sums.astype(float)
+
+    def _offsets(self, within: int | NDArray[np.intp]) -> NDArray[np.intp]:
+        row, column = np.divmod(within, self._across[0])
+        return np.stack([column, row], axis=-1) * self._side
 
 
 @dataclass(frozen=True)
@@ -36,6 +77,10 @@ class Nucleus:
     def at(cls, verdicts: Verdicts, row: int, candidates: tuple[str, ...]) -> Self:
         x, y, area = np.round([*verdicts.centres[row], verdicts.areas_um2[row]], 3).tolist()
         return cls(candidates[verdicts.candidate[row]], x, y, area)
+
+    @property
+    def centre(self) -> Point:
+        return self.x, self.y
 
     def row(self, verdicts: Verdicts, candidates: tuple[str, ...]) -> int | None:
         """Its row among a slide's verdicts, unless it has changed. Its column may be renamed."""

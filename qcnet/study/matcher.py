@@ -15,6 +15,7 @@ from qcnet.core.errors import QcnetError, SlideError
 from qcnet.core.geometry import Box
 from qcnet.core.progress import say
 from qcnet.core.records import ARTEFACT, NONE, TIE, PatchId
+from qcnet.slides.files import named_files
 from qcnet.study.format1 import SAMPLED
 from qcnet.study.identity import nuclei_shown, same_nuclei, sampled_identity, slide_identities
 from qcnet.study.labels import Answer, LabelStore, Said, Sight, View
@@ -39,6 +40,9 @@ class Matcher:
         for slide in slides:
             for identity in {slide.identity, *slide_identities(slide.entry.path)[1:]}:
                 self._known[identity].append(slide)
+            if slide.entry.path.suffix.lower() == ".dcm":  # format 1 had a slide for each file
+                for file in named_files(slide.entry.path):
+                    self._named.setdefault(file.stem, slide)
         self._same: dict[tuple[Sight, str], bool] = {}
         self._files: dict[View, dict[str, str]] = {}
 

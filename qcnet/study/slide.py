@@ -221,6 +221,13 @@ class TiledSlide:
         found = int(self._indices[row, column])
         return found if found >= 0 else None
 
+    def indices(self, points: NDArray[np.float64]) -> NDArray[np.int32]:
+        """For (N, 2) level-0 points, the position of the patch that holds each, or -1."""
+        size = self.grid.width, self.grid.height
+        inside = ((points >= 0) & (points < size)).all(axis=1)
+        cells = self.grid.cells(np.where(inside[:, None], points, 0).astype(np.int64))
+        return np.where(inside, self._indices[cells], np.int32(-1))
+
     @cached_property
     def _indices(self) -> NDArray[np.int32]:
         indices = np.full(self.grid.shape, -1, np.int32)

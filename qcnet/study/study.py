@@ -20,6 +20,7 @@ from qcnet.core.records import OWN, Patches, PatchId, SlideEntry
 from qcnet.study.cache import Extractor, PatchTable, Rows
 from qcnet.study.candidate_checks import import_ahead, misalignment
 from qcnet.study.database import STORE
+from qcnet.study.identity import slide_identities
 from qcnet.study.labels import Frame, LabelStore, Said
 from qcnet.study.manifest import candidates_of, has_imports
 from qcnet.study.matcher import Matcher, say_once
@@ -77,7 +78,9 @@ class Study:
 
         cache = self.folder / "cache"
         import_ahead(entries, cache, settings.pool)
-        tile = partial(_tile, tuple(sources), cache, self.patch_px, settings.check_alignment)
+        labelled = {(view.identity or view.slide, view.grid) for view in self.labels.views()}
+        options = cache, self.patch_px, settings.check_alignment, labelled
+        tile = partial(_tile, tuple(sources), *options)
         self.slides: list[TiledSlide] = []
         found = parallel_map(tile, entries, "Finding tissue", settings.pool, threads=True)
         for entry, slide in zip(entries, found, strict=True):
@@ -256,13 +259,24 @@ class Study:
 
 
 def _tile(
-    classes: tuple[str, ...], cache: Path, patch_px: int, check_alignment: bool, entry: SlideEntry
+    classes: tuple[str, ...],
+    cache: Path,
+    patch_px: int,
+    check_alignment: bool,
+    labelled: set[tuple[str, Grid]],
+    entry: SlideEntry,
 ) -> TiledSlide | str:
     if problem := entry.lacks(classes):
         return problem
     ordered = replace(entry, candidates={name: entry.candidates[name] for name in classes})
     try:
         slide = TiledSlide.of(ordered, cache, patch_px)
+        if (mpp := entry.default_mpp) and not entry.mpp and labelled:
+            # It was labelled at its --mpp by a release that did not read the file's own.
+            then = Grid.at_scale((slide.grid.width, slide.grid.height), (mpp, mpp), patch_px)
+            names = entry.id, *slide_identities(entry.path)
+            if then != slide.grid and any((name, then) in labelled for name in names):
+                slide = TiledSlide.of(ordered := replace(ordered, mpp=mpp), cache, patch_px)
         problem = misalignment(ordered, cache) if check_alignment and not entry.earlier else None
     except SlideError as error:
         return str(error)
