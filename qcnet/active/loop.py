@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from qcnet.active.advice import Advice
 from qcnet.active.audit import Audit, answers_key, keep_audit
 from qcnet.active.strategies import Strategy
-from qcnet.core.errors import EmptyPoolError, require
+from qcnet.core.errors import EmptyPoolError, TooFewLabelsError, require
 from qcnet.core.records import NONE, VERDICTS, PatchId
 from qcnet.learn.checkpoints import round_of
 from qcnet.learn.data import ActiveLearningData
@@ -67,7 +67,11 @@ class Loop:
         """Run one round on the labels as they stand, and audit it."""
         self.data.table  # noqa: B018 (preparing patches is not part of the fit's time)
         start = time.perf_counter()
-        self.model = model = self.data.fit_round()
+        try:
+            self.model = model = self.data.fit_round()
+        except TooFewLabelsError:
+            vars(self).pop("model", None)  # it may have learnt from an answer since undone
+            raise
         self.fit_seconds = time.perf_counter() - start
         if not self.data.simulation:
             self._thin_checkpoints()
@@ -199,7 +203,6 @@ class Loop:
         """The same state always gives the same questions."""
         require(count >= 1, f"Ask for at least one patch, not {count}.")
         rows = self.data.pool()
-        rows = rows[self.study.askable[rows]]
         excluded = [row for patch in exclude if (row := self.study.row(patch)) is not None]
         if excluded:
             rows = rows[~np.isin(rows, excluded, kind="table")]

@@ -35,10 +35,6 @@ def convert(old: sqlite3.Connection, path: Path, new: sqlite3.Connection) -> Non
     new.executemany(
         "INSERT INTO settings VALUES (?, ?)", [(k, json.dumps(v)) for k, v in settings.items()]
     )
-    new.executemany(
-        "INSERT INTO slides VALUES (?, '', ?)",
-        [(slide, json.dumps({"default_mpp": mpp})) for slide, mpp in _mpps(path).items()],
-    )
     if old.execute("PRAGMA user_version").fetchone()[0] == 1:
         actions = old.execute("SELECT id, source, undoes, time FROM actions ORDER BY id").fetchall()
     versions: dict[str, list[tuple[int, dict[str, str]]]] = {}
@@ -49,6 +45,10 @@ def convert(old: sqlite3.Connection, path: Path, new: sqlite3.Connection) -> Non
         f"{path} is empty or missing, though answers were given. Restore it from a backup, or "
         "delete labelled_files.json to start without them.",
     )
+    for slide, mpp in _mpps(path).items():
+        identity = SAMPLED + versions[slide][-1][1][""] if versions.get(slide) else ""
+        record = slide, identity, json.dumps({"default_mpp": mpp})
+        new.execute("INSERT INTO slides VALUES (?, ?, ?)", record)
     if not actions:
         return
     new.executemany("INSERT INTO actions (id, source, undoes, time) VALUES (?, ?, ?, ?)", actions)

@@ -72,7 +72,8 @@ def export_labels(folder: Path, path: Path) -> int:
     answers = sorted(latest.values(), key=lambda each: (each.said.kind != PATCH, each.patch))
     rows = (
         (
-            *answer.patch,
+            answer.patch.slide.encode(errors="replace").decode(),
+            *answer.patch[1:],
             answer.label,
             "yes" if answer.audit else "no",
             answer.source,

@@ -6,6 +6,7 @@ further action, so no answer is ever overwritten.
 
 import getpass
 import json
+import os
 import sqlite3
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -151,7 +152,7 @@ class LabelStore:
                 return []
             _act(db, source, who, undoes=action)
             found = "SELECT slide, x, y FROM answers JOIN views ON id = view WHERE action = ?"
-            return [PatchId(*row) for row in db.execute(found, (action,))]
+            return [PatchId(os.fsdecode(s), x, y) for s, x, y in db.execute(found, (action,))]
 
     def redo(self, source: str, action: int, who: str | None = None) -> int:
         """Give an undone action's answers again, just as they were. Returns the new action."""
@@ -229,10 +230,6 @@ class LabelStore:
         """The grid that each labelled slide's answers were given on."""
         return {each.patch.slide: each.said.view.grid for each in self.history()}
 
-    def check_grids(self, grids: Mapping[str, Grid]) -> None:
-        known = self.grids()
-        require(all(known.get(slide, grid) == grid for slide, grid in grids.items()), "Grids.")
-
     def views(self) -> set[View]:
         with transaction(self.path) as db:
             return set(_views(db).values())
@@ -272,12 +269,13 @@ class LabelStore:
         """What is known of each slide, by its id and identity. The latest to change comes last."""
         with transaction(self.path) as db:
             rows = db.execute("SELECT * FROM slides ORDER BY rowid")
-            return {(name, identity): json.loads(entry) for name, identity, entry in rows}
+            return {(os.fsdecode(name), key): json.loads(entry) for name, key, entry in rows}
 
     def keep_slides(self, slides: Mapping[tuple[str, str], dict[str, Any] | None]) -> None:
         """Remember some slides, and forget those given as None."""
         with transaction(self.path, write=True) as db:
-            for key, entry in slides.items():
+            for (name, identity), entry in slides.items():
+                key = _name(name), identity
                 db.execute("DELETE FROM slides WHERE name = ? AND identity = ?", key)
                 if entry is not None:
                     db.execute("INSERT INTO slides VALUES (?, ?, ?)", (*key, json.dumps(entry)))
@@ -311,30 +309,40 @@ def login() -> str:
     return ""
 
 
+def _name(slide: str) -> str | bytes:
+    """A file's name may hold bytes that are not text."""
+    return slide if slide.isprintable() else os.fsencode(slide)
+
+
 def _offered(view: View) -> str | None:
     return None if view.offered is None else json.dumps(dict(view.offered))
 
 
 def _views(db: sqlite3.Connection) -> dict[int, View]:
     return {
-        number: View(slide, identity, Grid(*grid), offered and tuple(json.loads(offered).items()))
+        number: View(
+            os.fsdecode(slide),
+            identity,
+            Grid(*grid),
+            offered and tuple(json.loads(offered).items()),
+        )
         for number, slide, identity, *grid, offered in db.execute("SELECT * FROM views")
     }
 
 
 def _view_id(db: sqlite3.Connection, view: View) -> int | None:
-    values = view.slide, view.identity, *map(int, astuple(view.grid)), _offered(view)
-    for number, *stored in db.execute("SELECT * FROM views WHERE slide = ?", (view.slide,)):
+    values = _name(view.slide), view.identity, *map(int, astuple(view.grid)), _offered(view)
+    for number, *stored in db.execute("SELECT * FROM views WHERE slide = ?", values[:1]):
         if tuple(stored) == values:
             return number
     standing = f"SELECT DISTINCT view FROM answers WHERE kind = ? AND action NOT IN {_UNDONE}"
-    for _, slide, identity, *grid, _ in db.execute(
-        f"SELECT * FROM views WHERE slide = ? AND id IN ({standing})", (view.slide, PATCH)
+    for _, _, identity, *grid, _ in db.execute(
+        f"SELECT * FROM views WHERE slide = ? AND id IN ({standing})", (values[0], PATCH)
     ):
         require(  # as when two commands have it open with different patches
             identity != view.identity or Grid(*grid) == view.grid,
-            f"Slide '{slide}' has labels on {Grid(*grid)}, but it now has {view.grid}. Give their "
-            "--patch_px and mpp, or another --out.",
+            f"Slide '{view.slide}' has labels on {Grid(*grid)}, but it now has {view.grid}. "
+            "Give their --patch_px and mpp, or another --out.",
         )
     return db.execute("INSERT INTO views VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", values).lastrowid
 

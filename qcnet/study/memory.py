@@ -197,7 +197,8 @@ def with_earlier(
     latest = {
         identity: (name, record)
         for (name, identity), record in store.slides().items()
-        if identity and (identity in answered or (tiles and (record["regions"] or record["label"])))
+        if "path" in record
+        and (identity in answered or (tiles and (record["regions"] or record["label"])))
     }
     given = {key for each in entries if views or latest for key in slide_identities(each.path)}
     names, found = {each.id.casefold() for each in entries}, list(entries)

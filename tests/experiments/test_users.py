@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from qcnet.active.certainty import uncertain
 from qcnet.core.errors import QcnetError
 from qcnet.experiments.users import Rules, User, View
+from qcnet.study.task import uncertain
 
 
 def image(*groups, sampled=()):

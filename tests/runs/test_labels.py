@@ -4,6 +4,7 @@ import sys
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from PIL import Image
 
 from qcnet.cli.main import main
 from qcnet.core.errors import QcnetError
@@ -12,8 +13,9 @@ from qcnet.formats.table import read_table, unescaped, write_table
 from qcnet.study.label_table import read_labels
 from qcnet.study.labels import LabelStore
 from qcnet.study.manifest import read_inputs
+from qcnet.study.memory import remembered
 from qcnet.study.settings import StudySettings
-from qcnet.study.study import Study, remembered
+from qcnet.study.study import Study
 
 ODD = "=Größe, 007"
 A, B, C = PatchId(ODD, 0, 0), PatchId("s1", 64, 128), PatchId("s1", 192, 0)
@@ -69,6 +71,7 @@ def test_a_file_typed_in_a_spreadsheet_changes_only_its_own_patches(study, tmp_p
         ("s1,256,0,thin,no", "(256, 0)"),
         ("s1,64.000,0,thin,no", "64.000"),
         ("s1,64,0,thni,no", "thni"),
+        ("s1,64,0,None,no", "missing value"),
         ("s1,64,0,thin,WAHR", "WAHR"),
         ("s1,0,0,tie,no", "an earlier row"),
     ],
@@ -89,7 +92,7 @@ def test_labels_from_another_grid_are_refused(study, capsys):
 
 
 def test_an_export_replaces_only_an_earlier_export(study, tmp_path):
-    before = (tmp_path / "cohort.csv").read_bytes()
+    (tmp_path / "cohort.csv").write_bytes(before := b"\n" + (tmp_path / "cohort.csv").read_bytes())
     assert [labels(f"--out old --to_csv {name}.csv") for name in ("l", "l", "cohort")] == [0, 0, 2]
     assert (tmp_path / "cohort.csv").read_bytes() == before
 
@@ -126,3 +129,28 @@ def test_any_table_gives_rows_or_a_message_that_names_it(tmp_path, pieces, read)
         assert read(tmp_path / "t.csv")
     except QcnetError as error:
         assert str(tmp_path) in str(error)
+
+
+def test_a_table_carries_who_answered_what_was_offered_and_the_slide_s_contents(study, tmp_path):
+    study.record({C: "thin"}, "page", who="=Zoë", offered=["thin"])
+    assert labels("--out old --to_csv l.csv") == 0
+    (tmp_path / "slide/s1.png").rename(tmp_path / "slide/new.png")
+    text = (tmp_path / "cohort.csv").read_text("utf-8")
+    (tmp_path / "cohort.csv").write_text(text.replace("slide/s1", "slide/new"), "utf-8")
+    assert labels("cohort.csv --out new --from_csv l.csv") == 0
+    answer = LabelStore(tmp_path / "new/labels.sqlite").latest()["new", 192, 0]
+    assert (answer.who, answer.offered) == ("=Zoë", ("thin",))
+
+
+def test_a_table_is_not_applied_to_another_image_of_the_same_name(study, tmp_path, capsys):
+    assert labels("--out old --to_csv l.csv") == 0
+    Image.open("slide/s1.png").point(lambda value: value // 2 * 2).save("slide/s1.png")
+    assert labels("cohort.csv --out new --from_csv l.csv") == 2
+    assert "given on another image" in capsys.readouterr().err
+
+
+def test_an_import_checks_alignment_unless_told_not_to(study, tmp_path):
+    assert labels("--out old --to_csv l.csv") == 0
+    Image.open("fat/s1.png").point(lambda value: 255 - value).save("fat/s1.png")
+    assert labels("cohort.csv --out new --from_csv l.csv") == 2
+    assert labels("cohort.csv --out new --from_csv l.csv --check_alignment false") == 0

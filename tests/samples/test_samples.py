@@ -10,7 +10,7 @@ import pytest
 import qcnet
 from qcnet.core.geometry import Grid
 from qcnet.study.labels import LabelStore
-from qcnet.study.study import remembered
+from qcnet.study.memory import remembered
 
 RECORDS = sorted(Path(__file__).parent.glob("*/expected.json"))
 pytestmark = pytest.mark.parametrize("record", RECORDS, ids=lambda path: path.parent.name)

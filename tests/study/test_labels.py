@@ -12,7 +12,7 @@ from qcnet.core.geometry import Grid
 from qcnet.core.records import PatchId
 from qcnet.study.labels import LabelStore
 
-SLIDE = "Robert'); DROP TABLE answers;--é"
+SLIDE = "Robert'); DROP TABLE answers;--é\udce9"
 GRIDS = {SLIDE: Grid(1000, 800, 100, 100)}
 PATCH = PatchId(SLIDE, 100, 200)
 

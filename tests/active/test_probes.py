@@ -1,0 +1,158 @@
+"""Questions about nuclei and fields, put to a model whose errors are known."""
+
+from collections import Counter
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from qcnet import QcnetError, Study
+from qcnet.active.accuracy import RESULT, Accuracy, Evidence
+from qcnet.active.loop import Loop
+from qcnet.active.probes import Prober
+from qcnet.active.strategies import Random
+from qcnet.learn.learners import Forest
+from qcnet.learn.trainer_settings import TrainerSettings
+from qcnet.nuclei.verdicts import Expected, Overlaps, Verdict, Verdicts
+from qcnet.study.label_table import export_labels, import_labels, read_labels
+from qcnet.study.marks import Fields, Mark, marks
+from qcnet.study.standing import standing
+
+COUNT = 400
+
+
+class World:
+    """Each slide has 400 true nuclei and two versions of each, and a model that flatters them."""
+
+    judges_nuclei = True
+
+    def __init__(self, study, informed=True):
+        self.encoder, rng = Forest().encoder(study), np.random.default_rng(1)
+        self.slides, self.study, self.truth = {}, study, {}
+        for slide in study.slides:
+            centres = rng.random((COUNT, 2)) * (254, 190)
+            chance = rng.beta(1.2, 0.5, 2 * COUNT)
+            told = np.float32(chance**0.5 if informed else rng.permutation(chance))
+            pairs = np.arange(COUNT, dtype=np.int32), np.arange(COUNT, 2 * COUNT, dtype=np.int32)
+            ones = np.ones(COUNT, np.float32)
+            self.truth[slide.id] = rng.random(2 * COUNT) < chance
+            self.slides[slide.id] = Verdicts(
+                np.repeat(np.uint8([0, 1]), COUNT),
+                np.concatenate([centres, centres + 1]),
+                np.full(2 * COUNT, 30, np.float32),
+                np.column_stack([told, *[(1 - told) / 4] * 4]),
+                np.full(2 * COUNT, 0.8, np.float32),
+                Overlaps(*pairs, 0.6 * ones, ones),
+                Expected(centres, 0.9 * ones, np.zeros((COUNT, 2), bool)),
+            )
+        loop = Loop(Forest().data(study, TrainerSettings()), Random(), 0.2)
+        loop.model = self
+        self.prober = Prober(loop)
+
+    def for_slide(self, slide):
+        return self
+
+    def judged(self, slide):
+        return SimpleNamespace(verdicts=self.slides[slide.id])
+
+    def answer(self, probe):
+        verdicts, right = self.slides[probe.slide], self.truth[probe.slide]
+        rows = np.array([each.row(verdicts, self.study.classes) for each in probe.nuclei], int)
+        if probe.kind == "nucleus":
+            return Mark(probe, Verdict.RIGHT if right[rows[0]] else Verdict.OUTLINE)
+        centres = np.delete(verdicts.expected.centres, rows[right[rows]] % COUNT, axis=0)
+        inside = ((centres >= probe.box[:2]) & (centres < probe.box.corners[2:])).all(axis=1)
+        return Mark(probe, clicks=tuple(map(tuple, centres[inside].tolist())))
+
+    def figures(self, name):
+        found = right = 0
+        for slide in self.study.slides:
+            verdicts, kept = self.prober.result(slide)
+            among = verdicts.candidate == self.study.classes.index(name) if name else kept
+            found, right = found + among.sum(), right + self.truth[slide.id][among].sum()
+        true = COUNT * len(self.slides)
+        return right / found, right / true, 2 * right / (found + true)
+
+
+@pytest.mark.parametrize("informed", [True, False])
+def test_the_intervals_hold_whatever_the_model_s_errors(small_study, informed):
+    world, covered = World(small_study, informed), []
+    for seed in range(12):
+        probes = world.prober.ask(100, audit_share=1, rng=np.random.default_rng(seed))
+        evidence = world.prober.evidence([world.answer(probe) for probe in probes])
+        found = Accuracy.weighed(
+            evidence, ("thin", "fat"), Counter((p.kind, p.frame) for p in probes)
+        )
+        for name in (RESULT, "fat"):
+            for interval, truth in zip(found.sets[name], world.figures(name), strict=True):
+                covered.append(interval.low <= truth <= interval.high)
+        assert found.sets[RESULT].f1.high - found.sets[RESULT].f1.low < 0.3
+    assert np.mean(covered) > 0.92
+
+
+def test_marks_are_stored_undone_exported_and_never_asked_twice(small_study, tmp_path):
+    world = World(small_study)
+    prober, answers = world.prober, []
+    for _ in range(2):
+        answers += (new := [world.answer(probe) for probe in prober.ask(40, audit_share=0.8)])
+        action = prober.submit(new)
+    latest = list({each.probe.key: each for each in answers}.values())
+    assert len({(each.probe.key, each.probe.audit) for each in answers}) == 80
+    assert marks(small_study) == latest and not len(standing(small_study))
+    measured = prober.accuracy()
+    audited = [each for each in answers if each.probe.audit]
+    assert 50 < len(audited) < 80 and measured.answers == sum(each.cost for each in audited)
+    assert "judgement of the person" in " ".join(measured.sentences())
+    assert measured.more_answers(0.02) > 3 * measured.more_answers(0.04) > 0
+    evidence = [Evidence.restored(each.stored()) for each in prober.evidence(answers)]
+    assert Accuracy.of(evidence, small_study.classes, small_study.labels) == measured
+
+    export_labels(small_study.folder, tmp_path / "labels.csv")
+    other = Study(small_study.entries, tmp_path / "other", small_study.settings)
+    assert import_labels(other, read_labels(tmp_path / "labels.csv"), "test") == len(latest)
+    np.testing.assert_allclose(World(other).prober.accuracy().sets[""], measured.sets[""], 1e-4)
+
+    small_study.labels.undo("test", action)
+    assert marks(small_study) == answers[:40]
+    small_study.labels.redo("test", action)
+    assert prober.accuracy() == measured
+
+
+def test_the_strategy_asks_about_the_doubtful_and_a_changed_nucleus_is_not_found(small_study):
+    world = World(small_study)
+    doubts = [
+        np.mean(
+            [p.expected * (1 - p.expected) for p in world.prober.ask(60, (), share, ["nucleus"])]
+        )
+        for share in (0, 1)
+    ]
+    assert doubts[0] > 1.3 * doubts[1]
+    (probe,) = world.prober.ask(1, kinds=["nucleus"])
+    verdicts = world.slides[probe.slide]
+    assert probe.nuclei[0].row(verdicts, ("renamed", "too")) is not None
+    assert (
+        probe.nuclei[0].row(replace(verdicts, areas_um2=verdicts.areas_um2 * 2), ("a", "b")) is None
+    )
+
+
+def test_a_bad_mark_stores_nothing(small_study):
+    prober = World(small_study).prober
+    (field,) = prober.ask(1, kinds=["field"])
+    for bad in (Mark(field, Verdict.RIGHT), Mark(field, clicks=((-1.0, np.nan),))):
+        with pytest.raises(QcnetError):
+            prober.submit([Mark(field), bad])
+    assert not small_study.labels.revision()
+
+
+def test_fields_of_at_most_32_microns_cover_each_pixel_once(small_study):
+    settings = replace(small_study.settings, patch_px=300, classes=["a", "b"])
+    entry = replace(small_study.entries[0], mpp=0.46)
+    (slide,) = Study([entry], small_study.folder / "coarse", settings).slides
+    fields, owner = Fields(slide), np.zeros((192, 256))
+    for number in np.flatnonzero(fields.real):
+        box = fields.box(number)
+        owner[box.y : box.bottom, box.x : box.right] += 1
+        assert max(box.size) * 0.46 <= 32
+        assert fields.sums(np.array([[box.right - 0.5, box.y]]), np.ones(1))[number] == 1
+    assert (owner == 1).all()

@@ -1,0 +1,123 @@
+"""Studies that release 0.1.0 wrote, with their slides, opened today."""
+
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+from qcnet import QcnetError, Study, StudySettings
+from qcnet.study import database
+from qcnet.study.label_table import export_labels, import_labels, read_labels
+from qcnet.study.labels import LabelStore
+from qcnet.study.memory import remembered
+from qcnet.study.standing import history
+
+SETTINGS = StudySettings(workers=0, check_alignment=False)
+THEN = {
+    ("s0", 0, 0): ("thin", ("thin", "fat")),
+    ("s1", 0, 0): ("fat", ("thin", "fat")),
+    ("s0", 0, 64): ("late", ("thin", "fat", "late")),
+}
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    shutil.copytree(Path(__file__).parents[1] / "samples/0.1.0/labelled", tmp_path / "copy")
+    monkeypatch.chdir(tmp_path / "copy")
+
+
+def counted(inputs, folder):
+    answers = history(Study.open(inputs, folder, SETTINGS))
+    return {a.patch: (a.label, a.offered) for a in answers if a.counts and not a.undone}
+
+
+def files(folder):
+    return {path.name: path.read_bytes() for path in Path(folder).iterdir() if path.is_file()}
+
+
+def dump(path):
+    with closing(sqlite3.connect(path)) as db:
+        return list(db.iterdump())
+
+
+def test_reading_changes_nothing_and_opening_upgrades_with_a_backup(capsys):
+    store, before, rows = Path("files/labels.sqlite"), files("files"), dump("files/labels.sqlite")
+    answers = LabelStore(store).history()
+    assert export_labels(Path("files"), Path("labels.csv")) == 3
+    assert remembered(Path("files"))["patch_px"] == 64 and files("files") == before
+
+    assert counted("cohort.csv", "files") == THEN
+    assert "Upgraded" in capsys.readouterr().err and not list(Path("files").glob("*.json"))
+    assert [(*a[:3], *a[5:]) for a in LabelStore(store).history()] == [
+        (*a[:3], *a[5:]) for a in answers
+    ]
+    assert dump("files/format1/labels.sqlite") == rows
+    backup = files("files/format1")
+    assert all(backup[name] == text for name, text in before.items() if name.endswith(".json"))
+    assert counted("cohort.csv", "files") == THEN and "Upgraded" not in capsys.readouterr().err
+
+
+def test_files_renamed_or_replaced_before_the_upgrade_are_noticed():
+    Path("slide/s0.png").rename("slide/new.png")
+    Path("cohort.csv").write_text(Path("cohort.csv").read_text().replace("slide/s0", "slide/new"))
+    shutil.copy("fat/s0.png", "fat/s1.png")
+    assert counted("cohort.csv", "files").keys() == {("new", 0, 0), ("new", 0, 64)}
+
+
+def test_with_no_evidence_the_files_given_are_assumed_once_and_that_is_said(capsys):
+    Path("files/labelled_files.json").unlink()
+    assert len(counted("cohort.csv", "files")) == 3
+    assert "did not record what was offered. Assumed: thin, fat, late" in capsys.readouterr().err
+    Image.open("slide/s0.png").rotate(90).save("slide/s0.png")
+    settings = StudySettings(mpp=0.25, workers=0, check_alignment=False)
+    answers = history(Study.open("cohort.csv", "files", settings))
+    assert [each.patch for each in answers if each.counts] == [("s1", 0, 0)]
+
+
+def test_a_gain_added_after_the_upgrade_was_not_offered():
+    study = Study.open("slide", "gains", StudySettings(gains=[0.7, 1.0, 1.2], workers=0))
+    assert [(a.offered, a.counts) for a in history(study)] == [(("gain0.7", "gain1.0"), True)] * 2
+
+
+def test_a_tissue_study_keeps_its_classes_and_will_not_go_on_without_its_samples():
+    with pytest.raises(QcnetError, match=r"labels for slide s1.*--forget s1"):
+        counted("slide/s0.png", "tissue")
+    assert [label for label, _ in counted("slide", "tissue").values()] == ["dark", "pale"]
+    assert len(counted("slide/s0.png", "tissue")) == 2
+
+
+def test_the_old_table_is_still_read(capsys):
+    study = Study.open("cohort.csv", "new", StudySettings(patch_px=64, mpp=0.25, workers=0))
+    assert import_labels(study, read_labels(Path("labels.csv")), "test") == 3
+    assert study.labels.audited() == {("s1", 0, 0)}
+    assert "Assumed: thin, fat, late" in capsys.readouterr().err
+
+
+def test_an_interrupted_upgrade_leaves_format_1_whole(monkeypatch):
+    before = files("files")
+    with monkeypatch.context() as patched:
+        patched.setattr(database, "say", lambda message: 1 / 0)  # its last step before writing
+        with pytest.raises(ZeroDivisionError):
+            counted("cohort.csv", "files")
+    assert before.items() <= files("files").items()
+    assert counted("cohort.csv", "files") == THEN
+
+
+@pytest.mark.parametrize("upgraded", [False, True])
+@pytest.mark.parametrize("lose", [Path.unlink, lambda path: path.write_bytes(b"")])
+def test_an_emptied_or_missing_store_is_noticed(upgraded, lose):
+    if upgraded:
+        counted("cohort.csv", "files")
+    lose(Path("files/labels.sqlite"))
+    with pytest.raises(QcnetError, match=r"labels\.sqlite is empty or missing"):
+        counted("cohort.csv", "files")
+
+
+@pytest.mark.parametrize("name", ["study.json", "resolutions.json"])
+def test_a_damaged_side_file_is_named(name):
+    Path("files", name).write_text("[1]")
+    with pytest.raises(QcnetError, match=f"{name} is damaged"):
+        counted("cohort.csv", "files")
