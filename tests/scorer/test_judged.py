@@ -114,7 +114,7 @@ def test_own_nuclei_show_no_seam_and_need_no_second_look(folder, judged, monkeyp
     own = sources.candidates[-1].nuclei(WHOLE)
     assert np.count_nonzero(with_own.verdicts.candidate == 2) == len(own)
     assert len(own) == pytest.approx(len(np.unique(whole)) - 1, abs=2)
-    astride = sources.candidates[-1].nuclei(Box(1023, 0, 2, 300))
+    astride = sources.candidates[-1].nuclei(Box(1010, 0, 28, 300))
     assert (
         len(astride)
         and np.isin(shapely.to_wkb(astride.outlines), shapely.to_wkb(own.outlines)).all()
