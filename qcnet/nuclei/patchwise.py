@@ -142,10 +142,3 @@ class _Neighbourhood:
 def _centred_in(nuclei: Contenders, box: Box) -> NDArray[np.bool_]:
     x, y = nuclei.centres.T
     return (x >= box.x) & (x < box.right) & (y >= box.y) & (y < box.bottom)
-
-
-def merged_nuclei(
-    candidates: Sequence[Candidate], grid: Grid, choices: Choices, block: Box | None = None
-) -> Iterator[tuple[int, NDArray[np.object_]]]:
-    """`merge_by_patch`, for the outlines alone."""
-    return ((k, each.outlines) for k, each in merge_by_patch(candidates, grid, choices, block))

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import shapely
-import skimage
 from numpy.typing import NDArray
 
 from qcnet.core.errors import SlideError
@@ -18,13 +17,13 @@ from qcnet.core.records import PATCH_SIDE, Patches
 from qcnet.imaging.resize import resize
 from qcnet.learn.model import Scores
 from qcnet.nuclei.nuclei import Nuclei
-from qcnet.nuclei.polygonise import polygonise
 from qcnet.scorer.belief import BELIEF_MPP
 from qcnet.scorer.belief_tiles import VERSION, View
 from qcnet.scorer.judged import Block
 from qcnet.scorer.own_outlines import believed_outlines
 from qcnet.scorer.picture import MEASURES, TISSUE_COLUMNS, JudgedPicture, patch_record
 from qcnet.scorer.weights import Weights
+from qcnet.slides.masks import nuclei_in
 from qcnet.study.cache import Encoder, Values
 from qcnet.study.slide import OpenSources, Sources, TiledSlide
 
@@ -96,9 +95,7 @@ class InstanceEncoder(Encoder):
             believed = Nuclei.of(
                 shapely.transform(outlines, lambda xy: xy * box.size / (width, height))
             )
-            candidates = [
-                Nuclei.of(polygonise(skimage.measure.label(mask, connectivity=1))) for mask in own
-            ]
+            candidates = [nuclei_in(mask) for mask in own]
             picture = JudgedPicture(
                 self.weights.verdicts, view, box, believed, candidates, (mpp, mpp)
             )

@@ -1,7 +1,7 @@
 """A slide's verdicts, worked out a block of patches at a time and kept in the study's cache."""
 
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -134,15 +134,22 @@ class Block:
 
 @dataclass(frozen=True)
 class JudgedBlocks:
-    """A `JudgedSlide` over the cache."""
+    """A `JudgedSlide` over the cache.
+
+    Attributes:
+        points: (N, 2) level-0 points, whose blocks are the ones judged.
+        corrected: Takes the pretrained verdicts to those that answers have taught.
+    """
 
     slide: TiledSlide
     weights: Weights
+    points: NDArray[np.int64]
+    corrected: Callable[[Verdicts], Verdicts] | None = None
 
     @cached_property
     def blocks(self) -> list[Block]:
         slide, blocks, start = self.slide, [], 0
-        for block in Block.holding(slide.sources, slide.grid, self.weights, slide.corners):
+        for block in Block.holding(slide.sources, slide.grid, self.weights, self.points):
             count = len(block.read("candidate")[0])
             blocks.append(replace(block, rows=slice(start, start := start + count)))
         return blocks
@@ -155,7 +162,8 @@ class JudgedBlocks:
         *columns, centres, count, missed_by = map(np.concatenate, zip(*parts, strict=True))
         del parts
         expected = Expected(centres, count, missed_by)
-        return Verdicts(*columns, overlaps=self._overlaps(), expected=expected)
+        verdicts = Verdicts(*columns, overlaps=self._overlaps(), expected=expected)
+        return self.corrected(verdicts) if self.corrected else verdicts
 
     def _overlaps(self) -> Overlaps:
         """Each block also saw its neighbours' nuclei, which it knows only by their keys."""

@@ -61,6 +61,8 @@ class Scorer(Learner):
     def fit(self, data: ActiveLearningData) -> ScorerModel:
         """Fit the head to the answers, always starting from the pretrained ranking."""
         from qcnet.scorer.head_fit import fit_head
+        from qcnet.scorer.instance_encoder import InstanceEncoder
+        from qcnet.scorer.recalibration import Recalibration, answered
 
         study, model = data.study, self.untrained(data.study)
         history: list[dict[str, float]] = []
@@ -83,7 +85,11 @@ class Scorer(Learner):
         if history:  # the network has seen these answers, so a ranking fitted to them is too sure
             head = replace(model.head, rejecting=head.rejecting)
         used = answers.labels != study.answers.index(ARTEFACT)
-        model = replace(model, head=head, card=data.card(int(used.sum())))
+        judged = []
+        if isinstance(model.encoder, InstanceEncoder):
+            judged = answered(study, model.encoder.weights, data.marks())
+        card = data.card(int(used.sum()) + len(judged))
+        model = replace(model, head=head, card=card, recalibration=Recalibration.fit(judged))
         model.history = tuple(history)
         return model
 

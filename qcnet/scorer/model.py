@@ -1,6 +1,7 @@
 """The scorer as a model: a pretrained network, and a head that each round refits."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Literal, Self
 
@@ -19,6 +20,7 @@ from qcnet.scorer.area_network import AreaNetwork
 from qcnet.scorer.head import Head
 from qcnet.scorer.instance_encoder import InstanceEncoder
 from qcnet.scorer.judged import JudgedBlocks
+from qcnet.scorer.recalibration import Recalibration, corrected
 from qcnet.scorer.weights import KIND, Arrays, Weights, arrays_of
 from qcnet.study.cache import Values
 from qcnet.study.slide import TiledSlide
@@ -27,6 +29,9 @@ from qcnet.study.study import Study
 type Metric = Literal["pq", "dice"]
 
 PQ = "pq:"
+
+_NUCLEUS_ODDS = 0.2
+"""The shift in its nuclei's log odds that moves a candidate's PQ as far as 1 in the head's."""
 
 
 @dataclass(eq=False)
@@ -41,6 +46,7 @@ class ScorerModel(Model):
     head: Head
     metric: Metric
     card: Card = field(default_factory=lambda: Card(KIND))
+    recalibration: Recalibration = field(default_factory=Recalibration)
 
     suffix = ".ckpt"
     any_candidates = True
@@ -67,15 +73,19 @@ class ScorerModel(Model):
             return cls(encoder, Head.untrained(encoder.size, metric), metric)
         try:
             head = Head.of(arrays_of(entries["head"]), encoder.size)
+            stored = entries.get("recalibration")
+            recalibration = Recalibration.restored(stored) if stored else Recalibration()
         except (AttributeError, TypeError, ValueError) as error:
             raise unreadable(checkpoint.path) from error
-        return cls(encoder, head, metric, checkpoint.card)
+        return cls(encoder, head, metric, checkpoint.card, recalibration)
 
     def save(self, path: Path) -> None:
-        encoder, entries = (
-            self.encoder,
-            {"head": _tensors(self.head.arrays()), "metric": self.metric},
-        )
+        encoder = self.encoder
+        entries = {
+            "head": _tensors(self.head.arrays()),
+            "metric": self.metric,
+            "recalibration": self.recalibration.stored(),
+        }
         if isinstance(encoder, AreaEncoder):
             save_module(path, encoder.network, encoder.hyper_parameters, self.card, **entries)
         else:
@@ -96,7 +106,11 @@ class ScorerModel(Model):
     def judged(self, slide: TiledSlide) -> JudgedSlide | None:
         if isinstance(self.encoder, AreaEncoder):
             return None
-        return JudgedBlocks(slide, self.encoder.weights)
+        offsets = self.recalibration.offsets(slide.identity, list(slide.entry.candidates))
+        preferred = self.head.offsets.on(slide).mean
+        offsets += _NUCLEUS_ODDS * (preferred - preferred.mean())
+        learnt = partial(corrected, weights=self.recalibration.weights, offsets=offsets)
+        return JudgedBlocks(slide, self.encoder.weights, slide.corners, learnt)
 
     def scores(self, values: Values) -> Scores:
         pq = self.columns(PQ, self._estimates(values, "pq")) if self.judges_nuclei else {}

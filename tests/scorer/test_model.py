@@ -9,6 +9,7 @@ import torch
 from PIL import Image
 
 import qcnet
+from qcnet.imaging.noise import blurred
 from qcnet.imaging.synthetic import draw_tissue
 from qcnet.learn.checkpoints import shipped_scorer
 from qcnet.nuclei.faults import FAULTS
@@ -86,7 +87,7 @@ def test_any_patch_size_is_accepted(scorer, masks, side):
 
 def test_a_map_of_probabilities_is_refused(scorer):
     with pytest.raises(qcnet.QcnetError, match="probabilit"):
-        scorer.score(IMAGES[:1], np.random.default_rng(0).random((1, 1, 256, 256)), MPP)
+        scorer.score(IMAGES[:1], 0.9 * blurred(DRAWN[0][1] > 0, 3)[None, None], MPP)
 
 
 def test_a_saved_scorer_is_the_same_and_the_shipped_one_is_small(scorer, masks, tmp_path):
