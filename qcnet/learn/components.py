@@ -53,7 +53,7 @@ def named_class[T](
     return partial(found, **arguments)
 
 
-def instances[T](named: object, base: type[T], home: str, **defaults: object) -> list[T]:
+def instances[T](named: Any, base: type[T], home: str, **defaults: object) -> list[T]:
     """New objects for one name or a list. `defaults` go to the classes that take them."""
     made = []
     for each in named if isinstance(named, list | tuple) else [named]:

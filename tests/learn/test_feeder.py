@@ -3,12 +3,13 @@
 import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
-from qcnet import QCNet, QcnetError
+from qcnet import QCNet, QcnetError, load
 from qcnet.cnn.model import CNNModel
 from qcnet.core import device as requests
 from qcnet.core.device import DeviceRequest, request_device
@@ -107,6 +108,14 @@ def test_the_cnn_runs_wholly_on_its_device_and_its_own_weights_stay_behind():
     sent = pickle.loads(pickle.dumps(model))
     assert not sent.features.network._built
     assert all(weight.is_cpu for weight in [*model.module.parameters(), *sent.module.parameters()])
+
+
+def test_both_scorers_run_wholly_on_their_device():
+    beliefs = DeviceNetwork(load().encoder.weights._frozen)
+    assert beliefs.apply(torch.empty(2, 64, 64, 3, device=META).byte()).device == META
+    area = load(Path(__file__).parents[1] / "samples/0.1.0/scorer.ckpt").encoder
+    assert area._running.apply(torch.empty(2, 4, 64, 64, device=META).byte()).device == META
+    assert all(weight.is_cpu for weight in area.network.parameters())
 
 
 @pytest.mark.parametrize("optimiser", ["sgd", "muon"])

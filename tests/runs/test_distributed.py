@@ -125,10 +125,12 @@ def test_two_ranks_pretrain_on_the_crops_of_one(tmp_path, monkeypatch):
 def test_two_ranks_fine_tune_the_scorer_as_one_does(make_cohort, tmp_path):
     manifest = make_cohort(tmp_path, 2, label=["fat", "thin"])
     study = Study.open(manifest, tmp_path / "study", StudySettings(patch_px=64, workers=0))
-    learner, start, moves = Scorer(fine_tune_epochs=1), load().network.pixels.weight, []
+    learner, moves = Scorer(fine_tune_epochs=1), []
+    start = load().encoder.weights.network
     for devices in (1, 2):
         settings = TrainerSettings(accelerator="cpu", devices=devices, precision=32)
-        moves.append(learner.fit(learner.rounds(study, settings)).network.pixels.weight - start)
+        tuned = learner.fit(learner.data(study, settings)).encoder.weights.network
+        moves.append(torch.tensor(np.concatenate([(tuned[n] - start[n]).ravel() for n in start])))
     assert moves[0].norm() > 20 * (moves[0] - moves[1]).norm()
 
 

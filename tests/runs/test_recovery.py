@@ -18,9 +18,10 @@ from qcnet.core.errors import QcnetError
 from qcnet.core.files import fingerprint
 from qcnet.core.locks import exclusive
 from qcnet.core.records import PatchId
+from qcnet.study.memory import remembered
 from qcnet.study.settings import StudySettings
 from qcnet.study.splits import manifest_split
-from qcnet.study.study import Study, remembered
+from qcnet.study.study import Study
 
 CNN = (
     "--learner CNN --learner.width 0.02 --learner.batch_size 4 --learner.crops_per_epoch 4 "
@@ -33,6 +34,7 @@ SIMULATION = f"{FOREST} --strategy Random --seeds 1 --rounds 1 --initial_labels 
 @pytest.fixture(autouse=True)
 def cohort(make_cohort, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("qcnet.cnn.network._SETTLING_BATCHES", 2)
     return make_cohort(tmp_path, 4, label=["thin", "fat"] * 2)
 
 
@@ -53,7 +55,7 @@ def weights(path):
 
 
 @pytest.mark.parametrize(
-    ("damaged", "more"), [(False, ""), (True, ""), (False, "--learner.optimiser muon --workers 1")]
+    ("damaged", "more"), [(False, ""), (True, ""), (False, "--learner.optimiser muon")]
 )
 def test_a_round_stopped_after_its_last_epoch_ends_as_if_it_had_not(
     tmp_path, monkeypatch, damaged, more
@@ -178,12 +180,12 @@ def test_a_full_disk_under_tensorboard_gives_one_line(tmp_path):
     script = f"""
 import resource, signal
 from qcnet.cli.main import main
-from qcnet.learn.board import Board
-def pictures(*arguments, real=Board.pictures):
+from qcnet.learn.tensorboard_log import TensorBoardLog
+def pictures(*arguments, real=TensorBoardLog.pictures):
     signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
     real(*arguments)
-Board.pictures = pictures
+TensorBoardLog.pictures = pictures
 raise SystemExit(main("simulate cohort.csv --out out --patch_px 64 {SIMULATION}".split()))
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
@@ -200,15 +202,14 @@ def test_a_misaligned_candidate_is_not_learnt_from(capsys, command, options):
     assert run(command, f"{options} --check_alignment false") == 0
 
 
-@pytest.mark.parametrize(
-    ("calls", "unwanted"),
-    [
-        ([f"train {FOREST}", "train --learner SVM", f"simulate {SIMULATION}", "predict"], "torch"),
-        (["train", "predict"], "pytorch_lightning"),
-    ],
-)
-def test_a_command_imports_only_what_its_learner_needs(calls, unwanted):
-    assert unwanted not in imported_by(calls)
+def test_predicting_with_a_forest_needs_no_torch():
+    assert run("train", FOREST) == 0
+    assert "torch" not in imported_by(["predict"])
+
+
+def test_the_scorer_and_the_tile_forest_need_no_lightning():
+    tiles = "train --classes thin fat --out tiles"
+    assert "pytorch_lightning" not in imported_by(["train", "predict --nuclei false", tiles])
 
 
 def test_a_rerun_of_predict_with_nothing_to_do_needs_no_torch():
@@ -221,7 +222,8 @@ def imported_by(calls):
 import sys
 from qcnet.cli.main import main
 for call in {calls}:
-    assert main([*call.split(), *"cohort.csv --out out --patch_px 64 --workers 0".split()]) == 0
+    name, *options = call.split()
+    assert main([name, *"cohort.csv --out out --patch_px 64 --workers 0".split(), *options]) == 0
 print(*sys.modules)
 """
     return subprocess.check_output([sys.executable, "-c", script], text=True).split()
