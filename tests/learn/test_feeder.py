@@ -3,6 +3,7 @@
 import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -110,7 +111,8 @@ def test_the_cnn_runs_wholly_on_its_device_and_its_own_weights_stay_behind():
     assert all(weight.is_cpu for weight in [*model.module.parameters(), *sent.module.parameters()])
 
 
-def test_both_scorers_run_wholly_on_their_device():
+def test_both_scorers_run_wholly_on_their_device(monkeypatch):
+    monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())  # meta has none
     beliefs = DeviceNetwork(load().encoder.weights._frozen)
     assert beliefs.apply(torch.empty(2, 64, 64, 3, device=META).byte()).device == META
     area = load(Path(__file__).parents[1] / "samples/0.1.0/scorer.ckpt").encoder

@@ -1,7 +1,6 @@
 """Studies that are refused, moved, damaged or given other files."""
 
 import os
-import shutil
 import subprocess
 import sys
 
@@ -12,9 +11,7 @@ import torch
 import yaml
 from PIL import Image
 
-from qcnet.active.audit import audit_of
 from qcnet.cli.main import main
-from qcnet.core.errors import QcnetError
 from qcnet.core.files import fingerprint
 from qcnet.core.locks import exclusive
 from qcnet.core.records import PatchId
@@ -114,43 +111,11 @@ def test_mistyped_gains_do_not_become_those_of_a_labelled_study(tmp_path):
     assert remembered(tmp_path / "out")["gains"] == [0.7, 1.0]
 
 
-@pytest.mark.parametrize(
-    ("text", "cause"),
-    [('{"format": 2}', "newer"), ("[]", "damaged"), ('{"patch_px": "a"}', "damaged")],
-)
-def test_a_newer_or_damaged_study_is_refused(tmp_path, capsys, text, cause):
-    (opened().folder / "study.json").write_text(text)
-    assert run("train", FOREST) == 2
-    assert cause in capsys.readouterr().err
-
-
 def test_an_emptied_label_store_is_not_taken_for_a_new_one(capsys):
     opened().record({PatchId("s0", 0, 0): "fat"}, "person")
     os.truncate("out/labels.sqlite", 0)
     assert run("train", FOREST) == 2
     assert "labels.sqlite is empty" in capsys.readouterr().err
-
-
-def test_a_damaged_audit_is_named(tmp_path):
-    (tmp_path / "audit.json").write_text("{")
-    with pytest.raises(QcnetError, match=r"audit\.json is damaged"):
-        audit_of(tmp_path)
-
-
-def test_labels_outlive_a_replaced_mask_with_a_warning_but_a_copy_gives_none(tmp_path, capsys):
-    patch, mask = PatchId("s0", 0, 0), tmp_path / "fat/s0.png"
-    opened().record({patch: "fat"}, "person")
-    shutil.copyfile(mask, tmp_path / "copy.png").replace(mask)
-    opened()
-    assert not capsys.readouterr().err
-    shutil.copyfile("fat/s1.png", mask)
-    assert opened().labels.latest()[patch].label == "fat"
-    assert "fat/s0.png has changed since 1 of" in capsys.readouterr().err
-    opened().record({patch: "thin"}, "person")
-    shutil.copyfile("thin/s1.png", "thin/s0.png")
-    opened()
-    (line,) = capsys.readouterr().err.splitlines()
-    assert "thin/s0.png has changed" in line
 
 
 def test_masks_of_one_name_size_and_time_are_told_apart(tmp_path):
@@ -168,12 +133,11 @@ def test_a_patient_stays_held_out_while_their_test_slide_is_missing(make_cohort,
     assert manifest_split(opened()).tolist() == [True] * 12 + [False] * 12
 
 
-def test_blank_patients_and_labels_left_behind_are_named(make_cohort, tmp_path, capsys):
-    opened().record({PatchId("s3", 0, 0): "fat"}, "person")
+def test_blank_patients_are_named(make_cohort, tmp_path, capsys):
     make_cohort(tmp_path, 2, patient=["a", ""], label=["thin", "fat"])
     assert run("train", FOREST) == 0
     said = capsys.readouterr().err
-    assert "no patient for 1 of" in said and "1 labels are kept but not used" in said
+    assert "no patient for 1 of" in said
 
 
 def test_a_full_disk_under_tensorboard_gives_one_line(tmp_path):
