@@ -120,17 +120,18 @@ class JsonCursor:
             raise self._malformed(self._at)
 
     def _run(self, mark: str, decoder: msgspec.json.Decoder[Any]) -> Any:
-        """As many whole items as the next chunk holds, or None.
+        """As many whole items as the next stretch of text holds, or None.
 
         Counting brackets finds where one seems to end. If it does not, parsing fails.
         """
         inner = "[" if self.peek() == "[" else "{"
         if self._at < self._singly_until:
             return None
-        if len(self._text) - self._at < CHUNK_BYTES // 2:
+        window = CHUNK_BYTES // 4  # more objects at once would set off the garbage collector
+        if len(self._text) - self._at < window:
             self._fill(1)
         text, at, closing = self._text, self._at, _CLOSING[inner]
-        end = text.rfind(closing, at, at + CHUNK_BYTES) + 1
+        end = text.rfind(closing, at, at + window) + 1
         depth = text.count(inner, at, end) - text.count(closing, at, end)
         while depth and end:
             before = text.rfind(closing, at, end - 1) + 1
@@ -141,7 +142,7 @@ class JsonCursor:
                 run = decoder.decode(_NOT_FINITE.sub("null", items) if finite else items)
                 self._at = end
                 return run
-        self._singly_until = at + CHUNK_BYTES
+        self._singly_until = at + window
         return None
 
     def _small_value(self, limit: int) -> Any:

@@ -42,10 +42,13 @@ class Meaning:
         samples = [np.nan_to_num(each) if each.dtype.kind == "f" else each for each in samples]
         lines = [line for each in samples for line in (each, each.T)]
         steps = [line[1:] != line[:-1] for line in lines]
-        met = [line[1:][step] for line, step in zip(lines, steps, strict=True)]
-        values = np.unique(np.concatenate([*met, *(each.flat[:1] for each in samples), [0]]))
-        fractions = bool((values % 1).any())
-        if fractions or (len(values) > 3 and _ramps(lines) > _LEAST_RAMPS * sum(map(len, met))):
+        met = np.concatenate([[0], *(line[1:][s] for line, s in zip(lines, steps, strict=True))])
+        values = np.unique(np.concatenate([met, *(each.flat[:1] for each in samples)]))
+        fractions, top = bool((values % 1).any()), values[-1]
+        # JPEG's noise has few ramps, but keeps to the two ends of the range.
+        noisy = top in _BINARY_VALUES and np.mean(np.abs(met / top - 0.5) > 0.35) > 0.9
+        least = _LEAST_RAMPS / (5 if noisy else 1)
+        if fractions or (len(values) > 3 and _ramps(lines) > least * len(met)):
             return cls(name, _cut(lines, values, fractions, threshold, name))
         negative = values[values < 0].astype(int).tolist()
         # A lone negative value is a filler, or the lines that a watershed draws.

@@ -51,7 +51,7 @@ def recognises(source: Source) -> bool:
 
 def read(source: Source) -> Iterator[Shape]:
     """The objects of a collection, a list, one feature or a bare geometry, with their children."""
-    source.offset = source.slide.origin  # QuPath crops a slide to its scanned area
+    source.offset = source.slide.qupath_origin
     cursor = JsonCursor(source)
     yield from _Reader(source, cursor).entered()
     cursor.finish()
@@ -190,7 +190,7 @@ def _parts(shape: Shape, geometry: dict[str, Any], properties: dict[str, Any]) -
             traced = None if properties.keys() == {"objectType", "classification"} else False
             for number, part in enumerate(parts):
                 key = f"{shape.id}:{number}"
-                yield Shape(shape.role, part, key, shape.type, {}, traced, shape.names)
+                yield Shape(shape.role, part, key, shape.type, traced=traced, names=shape.names)
             return
     yield shape
 

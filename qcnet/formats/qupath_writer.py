@@ -34,7 +34,7 @@ def write_features(path: Path, bounds: Box) -> Iterator[FeatureWriter]:
     """Stream a feature collection to `path`, which appears only if the block finishes.
 
     Args:
-        bounds: The slide's scanned area, from whose corner QuPath counts coordinates.
+        bounds: The slide's `qupath_frame`, from whose corner QuPath counts coordinates.
     """
     with atomic(path) as draft, draft.open("wb") as file:
         file.write(_OPENING)
@@ -112,8 +112,6 @@ class FeatureWriter:
             metadata: Text that is true of them all.
             confidence: qcnet's own. A measurement of that name becomes `source_confidence`.
         """
-        if not isinstance(nuclei, Nuclei):
-            nuclei = Nuclei.of(nuclei)
         if confidence is not None:
             own = {"confidence": np.asarray(confidence, float).round(4)}
             nuclei = replace(nuclei, measurements=own | renamed(nuclei.measurements, own))

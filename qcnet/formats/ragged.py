@@ -140,4 +140,7 @@ def offsets(counts: ArrayLike) -> Offsets:
 
 def repair(geometries: Outlines) -> Outlines:
     """Valid polygons that keep all the area enclosed, such as both halves of a bow-tie."""
-    return shapely.make_valid(geometries, method="structure", keep_collapsed=False)
+    mended = shapely.make_valid(geometries, method="structure", keep_collapsed=False)
+    touching = ~shapely.is_valid(mended)  # GEOS may leave two parts that share an edge
+    mended[touching] = shapely.buffer(mended[touching], 0)
+    return mended

@@ -41,6 +41,13 @@ class Role(IntEnum):
     """An area that the segmenter was run over."""
 
 
+class _Nothing(dict[str, Any]):
+    """An empty default that is shared. msgspec would make a plain one anew for every object."""
+
+
+_NOTHING = _Nothing()
+
+
 class Shape(msgspec.Struct, gc=False):
     """One object of a file, in the file's coordinates.
 
@@ -58,9 +65,9 @@ class Shape(msgspec.Struct, gc=False):
     outline: msgspec.Raw | Polygons | shapely.Geometry | None
     id: object
     type: object = ""
-    measurements: Mapping[str, Any] = {}
+    measurements: Mapping[str, Any] = _NOTHING
     traced: bool | None = False
-    names: Mapping[str, str] = {}
+    names: Mapping[str, str] = _NOTHING
     layer: int = 0
 
 
@@ -74,6 +81,7 @@ class SlideFacts:
     mpp: float
     origin: tuple[int, int] = (0, 0)
     """The corner of the scanned area."""
+    qupath_origin: tuple[int, int] = (0, 0)
     power: float = 40
     whole_slide: bool = False
     """A scanner's file, rather than a picture cut from one."""

@@ -17,6 +17,7 @@ from qcnet.formats.outlines import misshapen, read_outlines
 from qcnet.formats.shapes import Role, SlideFacts, Source
 from qcnet.nuclei.nuclei import Outlines
 from qcnet.slides.polygon_index import PolygonIndex
+from qcnet.slides.qupath_frame import qupath_frame
 from qcnet.slides.reader import Slide
 
 SURE_NUCLEUS_UM = 25
@@ -32,8 +33,9 @@ def source_for(path: Path, slide: Slide) -> Source:
     # Where no power is recorded, take the nearest of the usual ones: 40× is about 0.25 µm/px.
     power = slide.objective_power or 40 * 2.0 ** round(math.log2(0.25 / slide.mpp[0]))
     whole_slide = bool(slide.objective_power) and len(slide.downsamples) > 1
-    facts = slide.path.stem, slide.size, min(slide.mpp), slide.bounds[:2], power, whole_slide
-    return Source(path, SlideFacts(*facts))
+    origins = slide.bounds[:2], qupath_frame(slide)[:2]
+    facts = SlideFacts(slide.path.stem, slide.size, min(slide.mpp), *origins, power, whole_slide)
+    return Source(path, facts)
 
 
 def import_nuclei(source: Source, target: Path) -> None:

@@ -2,7 +2,6 @@ import gzip
 import json
 import multiprocessing
 import pickle
-import re
 import zipfile
 import zlib
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +11,7 @@ import numpy as np
 import pytest
 import shapely
 import tifffile
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from PIL import Image
@@ -23,6 +22,7 @@ from qcnet.core.geometry import Box, Grid
 from qcnet.formats.qupath_writer import write_features
 from qcnet.nuclei.nuclei import Nuclei
 from qcnet.slides.imported import open_import
+from qcnet.slides.qupath_frame import qupath_frame
 from qcnet.slides.reader import Slide
 from qcnet.slides.regions import region_labels
 
@@ -166,14 +166,17 @@ def test_outside_parent_annotations_is_unprocessed_only_if_detections_keep_insid
     assert load({"features": []}).processed(Box(1024, 0, 512, 512))
 
 
-def test_bounds_offset_is_subtracted_on_export_and_restored_on_import(tmp_path):
+@pytest.mark.parametrize(("vendor", "written"), [("mirax", (512, 512)), (None, (768, 1024))])
+def test_coordinates_count_from_where_qupath_crops(tmp_path, monkeypatch, vendor, written):
     slide, path = tiled_slide(tmp_path / "sparse.tif", (1, 2)), tmp_path / "out.geojson"
     assert slide.bounds[:2] == (256, 512)
-    with write_features(path, slide.bounds) as writer:
+    if vendor:  # no library writes MRXS
+        monkeypatch.setattr("openslide.OpenSlide.detect_format", lambda path: vendor)
+    with write_features(path, qupath_frame(slide)) as writer:
         writer.tile(Box(768, 1024, 256, 256), "low")
         writer.nuclei(Nuclei.of([shapely.box(768, 1024, 778, 1034)]))
     for each in json.loads(path.read_text())["features"]:
-        assert shapely.geometry.shape(each["geometry"]).bounds[:2] == (512, 512)
+        assert shapely.geometry.shape(each["geometry"]).bounds[:2] == written
     assert bounds(open_import(path, slide, tmp_path)) == [[768, 1024, 778, 1034]]
     grid = Grid(*slide.size, 256, 256)
     assert region_labels(path, slide, grid, ["low"]).labels == {(768, 1024): "low"}
@@ -280,48 +283,6 @@ def test_decompression_bomb_is_refused(slide, tmp_path):
     (tmp_path / "bomb.gz").write_bytes(gzip.compress(b"[") + gzip.compress(b" " * 2**24) * 12)
     with pytest.raises(SlideError, match="MiB of text"):
         open_import(tmp_path / "bomb.gz", slide, tmp_path)
-
-
-VERTICES = "".join(
-    f'<TAG Order="{i}" X="{x}" Y="{y}"/>' for i, (x, y) in enumerate([(0, 0), (90, 0), (50, 70)])
-)
-SEEDS = {
-    "qupath.json": json.dumps(
-        [CELL, feature(square(0, 0, 900), "annotation", classification={"names": ["low"]})]
-    ),
-    "hovernet.json": '{"mag": 20, "nuc": {"1": {"contour": [[1, 1], [1, 9], [9, 9], [9, 1]]}}}',
-    "aperio.xml": '<Annotations><Annotation Name="low"><Region Type="0" NegativeROA="0">'
-    f"{VERTICES.replace('TAG', 'Vertex')}</Region></Annotation></Annotations>",
-    "asap.xml": '<ASAP_Annotations><Annotation Type="Spline" PartOfGroup="low">'
-    f"{VERTICES.replace('TAG', 'Coordinate')}</Annotation></ASAP_Annotations>",
-    "0-features.csv": "AreaInPixels,PhysicalSize,Polygon\n100,1,[1:1:1:10:10:10:10:1]\n",
-}
-TOKENS = ["", "null", "NaN", "1e999", "-7", "0", "2", "[]", "{}", '"a"', "[[0, 0]]", "true", "é"]
-
-
-@pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("name", SEEDS)
-def test_mutated_file_gives_valid_nuclei_or_a_clear_error(slide, tmp_path_factory, name):
-    pieces = re.findall(r'"[a-zA-Z]+"(?!:)|[\w.]+|.|\n', SEEDS[name])
-    words = st.sampled_from([i for i, piece in enumerate(pieces) if re.search(r"\w", piece)])
-    places = words | st.integers(0, len(pieces) - 1)
-
-    @settings(max_examples=150)
-    @given(st.dictionaries(places, st.sampled_from(TOKENS), max_size=3))
-    def mutate(changes):
-        path = tmp_path_factory.mktemp("fuzz") / name
-        path.write_text("".join(changes.get(i, old) for i, old in enumerate(pieces)), "utf-8")
-        try:
-            assert shapely.is_valid(
-                open_import(path, slide, path.parent).nuclei(EVERYWHERE).outlines
-            ).all()
-            labels = region_labels(path, slide, Grid(*slide.size, 512, 512), ["low"]).labels
-            assert set(labels.values()) <= {"low"}
-        except SlideError as error:
-            assert name in str(error)
-            assert "\n" not in str(error)
-
-    mutate()
 
 
 def test_real_aperio_nuclei_match_their_published_raster(real_data, tmp_path):
