@@ -64,7 +64,8 @@ class CandidateFolder:
         ids = {_folded(image.stem) for image in images}
         return {
             file
-            for file in filter(is_candidate, files)
+            for file in files
+            if is_candidate(file) or is_candidate(file.with_stem("mask"))  # or a tool's side file
             if _ids_in(file.stem if file in images else file.name, ids, but=file in images)
         }
 

@@ -94,6 +94,11 @@ def test_masks_among_the_slides_are_not_slides(listed, place):
     assert listed(files, f"x={place}") == {"a": ["slides/a_masks.png"], "b": ["slides/b_masks.png"]}
 
 
+def test_nor_are_the_pictures_that_a_tool_leaves_beside_them(listed):
+    files = "slides/a.png slides/a_seg.npy slides/a_flows.tif slides/a_2.svs slides/a_2_seg.npy"
+    assert listed(files, "x=slides") == {"a": ["slides/a_seg.npy"], "a_2": ["slides/a_2_seg.npy"]}
+
+
 def test_subfolders_are_named_until_asked_for_and_never_include_masks_or_studies(listed, capsys):
     files = (
         "slides/a.qptiff slides/b.btf slides/c.vsi slides/.DS_Store slides/2024/d.bmp "
