@@ -1,172 +1,147 @@
-"""Query strategies for the scorer, against random sampling and scikit-activeml's.
+"""What answers do for the scorer, on the slides that were labelled and on unseen patients.
 
-Each seed holds out a third of the patients. The rest are the pool, labelled ten at a time by the
-truth oracle. Needs the `benchmarks` extra.
+The truth oracle answers ten patches at a time. The splits, strategies and head are those of
+`qcnet simulate`, without its files. `--rivals` adds scikit-activeml's strategies, from the
+`benchmarks` extra.
 """
 
 import argparse
 import tempfile
 import warnings
-from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import stats
-from skactiveml.base import SkactivemlClassifier
-from skactiveml.pool import Badge, CoreSet, TypiClust
 
 from qcnet.active.oracles import truth_oracle
-from qcnet.active.strategies import Informative, Random, Uncertainty, highest, uncertainty
+from qcnet.active.strategies import Informative, Random, Uncertainty
 from qcnet.core.progress import track
-from qcnet.core.records import NONE, TIE, Patches
+from qcnet.experiments.arms import half_of_each_slide
 from qcnet.learn.learners import Scorer
-from qcnet.nuclei.metrics import dice
-from qcnet.scorer.head import Head
-from qcnet.study.cache import Encoder
+from qcnet.scorer.head_fit import fit_head
 from qcnet.study.settings import StudySettings
-from qcnet.study.splits import patient_split, patients
+from qcnet.study.splits import patient_split
+from qcnet.study.standing import Standing
 from qcnet.study.study import Study
 
-BATCH, BUDGETS = 10, (0, 20, 50, 100)
+BATCH, SHOWN = 10, (0, 30, 60, 100)
 
 
-class Disagreement(Encoder):
-    name = "disagreement"
-
-    def key(self, sources):
-        return None
-
-    def __call__(self, patches: Patches):
-        return np.array([[[1 - dice(a, b) for a in each] for b in each] for each in patches.masks])
-
-
-@dataclass
 class Pool:
-    """The unlabelled `rows` of a study, with what the rival strategies need besides."""
+    """Some rows of a study under one head."""
 
-    model: object
-    embeddings: np.ndarray
-    disagreements: np.ndarray
-    slide_of: np.ndarray
-    rows: np.ndarray
-    labelled: np.ndarray
+    def __init__(self, study, embeddings, head, rows, labelled=()):
+        self.study, self.embeddings, self.head = study, embeddings, head
+        self.rows, self.labelled, self.slides = rows, labelled, study.slide_of[rows]
 
     def __len__(self):
         return len(self.rows)
 
-    @property
+    def each_slide(self, method, rows):
+        slides, order = (
+            self.study.slide_of[rows],
+            np.argsort(self.study.slide_of[rows], stable=True),
+        )
+        heads = {
+            slide: self.head.for_slide(self.study.slides[slide]) for slide in np.unique(slides)
+        }
+        parts = [getattr(h, method)(self.embeddings[rows[slides == s]]) for s, h in heads.items()]
+        return np.concatenate(parts)[order.argsort()]
+
+    @cached_property
     def probabilities(self):
-        return self.model.probabilities(self.embeddings[self.rows])
+        return self.each_slide("probabilities", self.rows)
 
     def contrasts(self, positions):
-        return self.model.contrasts(self.embeddings[self.rows[positions]])
+        return self.each_slide("contrasts", self.rows[positions])
 
 
-def by_disagreement(pool, count, rng):
-    second, first = np.argsort(pool.probabilities)[:, -2:].T
-    weights = pool.disagreements[pool.rows, first, second]
-    return highest(uncertainty(pool.probabilities) * weights, count, rng)
+def rivals():
+    from skactiveml.base import SkactivemlClassifier
+    from skactiveml.pool import Badge, CoreSet, TypiClust
+
+    class Fixed(SkactivemlClassifier):
+        """Hands scikit-activeml the head's own probabilities."""
+
+        def __init__(self, probabilities=None):
+            super().__init__(classes=range(probabilities.shape[1]))
+            self.probabilities = probabilities
+
+        def fit(self, X, y, sample_weight=None):
+            return self
+
+        def predict_proba(self, X):
+            return self.probabilities
+
+    def adapted(strategy):
+        def select(pool, count, rng):
+            features = pool.each_slide("contrasts", np.append(pool.rows, pool.labelled))
+            labels = np.where(np.arange(len(features)) < len(pool), np.nan, 0)
+            own = {"clf": Fixed(pool.probabilities), "fit_clf": False} if strategy is Badge else {}
+            chooser = strategy(random_state=int(rng.integers(2**31)))
+            return chooser.query(features.astype(float), labels, batch_size=count, **own)
+
+        return select
+
+    return {each.__name__: adapted(each) for each in (Badge, CoreSet, TypiClust)}
 
 
-def one_to_a_slide(pool, count, rng):
-    order = highest(uncertainty(pool.probabilities), len(pool), rng)
-    slides = pool.slide_of[pool.rows[order]]
-    earlier = np.tril(slides[:, None] == slides, -1).sum(axis=1)
-    return order[np.argsort(earlier, kind="stable")[:count]]
+def curve(study, oracle, embeddings, prior, select, seed, protocol, most):
+    """Accuracy on the test patches, after each batch up to `most` answers."""
+    rng, known = np.random.default_rng(seed), oracle.answers >= 0
+    if protocol == "same_slides":
+        test = half_of_each_slide(study, known, seed)
+    else:
+        test = patient_split(study, known, seed, 3) & known
+    scored = np.flatnonzero(test & (oracle.reference < len(study.classes)))
+    asked, accuracies = np.zeros(len(study), bool), []
+    while True:
+        answers = Standing.of(study, np.where(asked, oracle.answers, -1))
+        head = fit_head(prior, study, embeddings.__getitem__, answers, strokes=False)
+        choices = Pool(study, embeddings, head, scored).probabilities.argmax(axis=1)
+        accuracies.append(100 * np.mean(choices == oracle.reference[scored]))
+        if len(accuracies) > most // BATCH:
+            return accuracies
+        if len(rows := np.flatnonzero(known & ~test & ~asked)):
+            pool = Pool(study, embeddings, head, rows, answers.rows)
+            asked[rows[select(pool, min(BATCH, len(rows)), rng)]] = True
 
 
-def typical_first(pool, count, rng):
-    select = Informative().select if len(pool.labelled) else from_skactiveml(TypiClust)
-    return select(pool, count, rng)
-
-
-class Fixed(SkactivemlClassifier):
-    """Hands scikit-activeml the head's own probabilities."""
-
-    def __init__(self, probabilities=None):
-        super().__init__(classes=range(probabilities.shape[1]))
-        self.probabilities = probabilities
-
-    def fit(self, X, y, sample_weight=None):
-        return self
-
-    def predict_proba(self, X):
-        return self.probabilities
-
-
-def from_skactiveml(strategy):
-    def select(pool, count, rng):
-        # The gap between the two leading candidates' embeddings is what the head is linear in.
-        features = pool.model.contrasts(pool.embeddings[np.concatenate([pool.rows, pool.labelled])])
-        labels = np.where(np.arange(len(features)) < len(pool), np.nan, 0)
-        model = {"clf": Fixed(pool.probabilities), "fit_clf": False} if strategy is Badge else {}
-        chooser = strategy(random_state=int(rng.integers(2**31)))
-        return chooser.query(features.astype(float), labels, batch_size=count, **model)
-
-    return select
-
-
-STRATEGIES = {
-    "random": Random().select,
-    "uncertainty": Uncertainty().select,
-    "informative": Informative().select,
-    "informative, typical first": typical_first,
-    "uncertainty × disagreement": by_disagreement,
-    "uncertainty, capped by slide": one_to_a_slide,
-    "BADGE": from_skactiveml(Badge),
-    "core-set": from_skactiveml(CoreSet),
-    "TypiClust": from_skactiveml(TypiClust),
-}
-
-
-def curve(select, seed, study, oracle, model, embeddings, disagreements):
-    """Accuracy and merged Dice on the held-out patients at each budget."""
-    test = patient_split(study, oracle.answers >= 0, seed, 3)
-    patient = patients(study)
-    rng, labelled, scores = np.random.default_rng(seed), np.array([], int), []
-    tie, none = study.answers.index(TIE), study.answers.index(NONE)
-    for labels in range(0, BUDGETS[-1] + 1, BATCH):
-        model.head = Head.fit(
-            embeddings[labelled], oracle.answers[labelled], patient[labelled], tie, none
-        )
-        if labels in BUDGETS:
-            choices, right = model.probabilities(embeddings[test]).argmax(1), oracle.reference[test]
-            merged = oracle.dice[test][np.arange(len(choices)), choices].mean()
-            scores.append(((choices == right)[right != tie].mean(), merged))
-        if labels < BUDGETS[-1]:
-            rows = np.setdiff1d(np.flatnonzero(~test), labelled)
-            pool = Pool(model, embeddings, disagreements, study.slide_of, rows, labelled)
-            labelled = np.concatenate([labelled, rows[select(pool, BATCH, rng)]])
-    return scores
-
-
-def interval(values, digits):
+def interval(values):
     margin = stats.sem(values) * stats.t.ppf(0.975, len(values) - 1)
-    return f"{np.mean(values):.{digits}f} ± {margin:.{digits}f}"
+    return f"{np.mean(values):.1f} ± {margin:.1f}"
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("manifest")
     parser.add_argument("--patch_px", type=int, default=250)
-    parser.add_argument("--seeds", type=int, default=30)
+    parser.add_argument("--metric", choices=["dice", "pq"], default="dice")
+    parser.add_argument("--seeds", type=int, default=20)
+    parser.add_argument("--target", type=float, default=96, help="Accuracy, in percent.")
+    parser.add_argument("--rivals", action="store_true")
     parser.add_argument("--out", help="A study folder whose cache to keep.")
     args = parser.parse_args()
     warnings.simplefilter("ignore")
+    strategies = {each.name: each.select for each in (Random(), Uncertainty(), Informative())}
+    strategies |= rivals() if args.rivals else {}
     with tempfile.TemporaryDirectory() as scratch:
-        settings = StudySettings(patch_px=args.patch_px)
+        settings = StudySettings(patch_px=args.patch_px, metric=args.metric)
         study = Study.open(args.manifest, args.out or scratch, settings)
-        oracle, model, rows = truth_oracle(study), Scorer().untrained(study), np.arange(len(study))
-        known = study.table(model.encoder)[rows], study.table(Disagreement())[rows]
-    print("strategy | accuracy at", BUDGETS, "| Dice | Dice at 50 less random's at 100")
-    baseline = None
-    for name, select in STRATEGIES.items():
-        seeds = track(range(args.seeds), name)
-        runs = np.array([curve(select, seed, study, oracle, model, *known) for seed in seeds])
-        baseline = runs if baseline is None else baseline
-        accuracies = " ".join(f"{100 * value:.1f}" for value in runs[:, :-1, 0].mean(axis=0))
-        dices = " ".join(f"{value:.4f}" for value in runs[..., 1].mean(axis=0))
-        gain = interval(runs[:, -2, 1] - baseline[:, -1, 1], 4)
-        print(f"{name:<29}| {accuracies} {interval(100 * runs[:, -1, 0], 1)} | {dices} | {gain}")
+        oracle, model = truth_oracle(study), Scorer().untrained(study)
+        values = study.table(model.encoder)[np.arange(len(study))]
+    given = study, oracle, model.encoder.embeddings(values, model.metric), model.head
+    for protocol in ("same_slides", "held_out"):
+        print(f"\n{protocol}: % right with {SHOWN} answers | gain | answers to {args.target:g}%")
+        for name, select in strategies.items():
+            most = 200 if (name, protocol) == ("random", "same_slides") else SHOWN[-1]
+            seeds = track(range(args.seeds), name)
+            runs = np.array([curve(*given, select, seed, protocol, most) for seed in seeds])
+            shown = runs[:, np.array(SHOWN) // BATCH].T
+            reached = BATCH * np.flatnonzero(runs.mean(axis=0) >= args.target)
+            columns = *map(interval, shown), interval(shown[-1] - shown[0])
+            needed = reached[0] if len(reached) else f"over {most}"
+            print(f"{name:<12}", *columns, needed, sep=" | ", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Oracles, which answer in a person's place in simulations."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -38,6 +38,12 @@ class Oracle:
     answers: Codes
     reference: Codes
     scores: dict[str, NDArray[np.float32]] = field(default_factory=dict)
+
+    def erring(self, rate: float, classes: int, rng: np.random.Generator) -> Oracle:
+        """One that names a wrong class at random for this share of the rows."""
+        slips = (self.answers != UNLABELLED) & (rng.random(len(self.answers)) < rate)
+        wrong = (self.answers + rng.integers(1, classes + (self.answers >= classes))) % classes
+        return replace(self, answers=np.where(slips, wrong, self.answers).astype(np.int16))
 
     def labels(self, study: Study, patches: Sequence[PatchId]) -> dict[PatchId, str]:
         """What it says of these patches."""

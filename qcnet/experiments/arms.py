@@ -17,7 +17,9 @@ from numpy.typing import NDArray
 
 from qcnet.active.loop import Loop
 from qcnet.active.metrics import classification_scores, roc, true_scores
+from qcnet.active.nucleus_oracle import NucleusOracle, TrueMatches
 from qcnet.active.oracles import Oracle
+from qcnet.active.probes import Prober
 from qcnet.active.strategies import Strategy
 from qcnet.core.card import vet_archive
 from qcnet.core.errors import EmptyPoolError, QcnetError, TooFewLabelsError, require
@@ -29,7 +31,10 @@ from qcnet.experiments.simulate_settings import SimulateSettings
 from qcnet.learn.checkpoints import round_checkpoints
 from qcnet.learn.data import Simulation
 from qcnet.learn.learner import Learner
-from qcnet.study.labels import LabelStore
+from qcnet.nuclei.fusion import fuse
+from qcnet.study.database import STORE
+from qcnet.study.labels import FIELD, NUCLEUS, PATCH, LabelStore
+from qcnet.study.marks import marks
 from qcnet.study.splits import patient_split
 from qcnet.study.standing import UNLABELLED
 from qcnet.study.study import Study
@@ -113,6 +118,8 @@ def half_of_each_slide(study: Study, among: NDArray[np.bool_], seed: int) -> NDA
 
 class _Run:
     def __init__(self, study: Study, oracle: Oracle, settings: SimulateSettings, arm: Arm):
+        slips = np.random.default_rng([arm.seed, 1])
+        oracle = oracle.erring(settings.error_rate, len(study.classes), slips)
         self.study, self.oracle, self.settings, self.arm = study, oracle, settings, arm
         self.folder = arm.folder(study)
         self.pictured = arm.seed == settings.seed  # drawing takes longer than a quick round
@@ -134,8 +141,12 @@ class _Run:
 
     def ask(self, round: int) -> None:
         """Have the oracle answer this round's questions, unless it already has."""
-        source, history = f"oracle, round {round}", self.loop.data.store.history()
+        source = f"oracle, round {round}"
+        history = self.loop.data.store.history((PATCH, NUCLEUS, FIELD))
         if any(answer.source == source for answer in history):
+            return
+        if round and self.settings.questions == "nuclei":
+            self._ask_of_nuclei(source, np.random.default_rng([self.arm.seed, round, 2]))
             return
         patches = self.loop.propose(self.arm.batch) if round else self._first_patches()
         if patches:
@@ -167,16 +178,39 @@ class _Run:
         stored = json.loads(file.read_text())
         return Result(**stored) if stored else None
 
+    def _ask_of_nuclei(self, source: str, rng: np.random.Generator) -> None:
+        """Until the round's key presses and clicks are spent."""
+        prober, oracle = Prober(self.loop), NucleusOracle(self.study, self.settings.error_rate)
+        answers, left = [], self.arm.batch
+        for probe in prober.ask(left, audit_share=0, rng=rng):
+            answers.append(mark := oracle.mark(probe, rng))
+            if (left := left - mark.cost) <= 0:
+                break
+        prober.submit(answers, source)
+
+    def _merged_pq(self) -> float:
+        """The true PQ of the merged nuclei on the test patches, as a mean over slides."""
+        study, model, scores = self.study, self.loop.model, []
+        assert model is not None
+        for slide in study.slides:
+            if (patches := (self.test & self.loop.data.table.ok)[study.rows(slide.id)]).any():
+                judged = model.for_slide(slide).judged(slide)
+                assert judged is not None
+                scores.append(TrueMatches(slide, judged).tally(fuse(judged.verdicts), patches).pq)
+        return float(np.mean(scores))
+
     def _score(self, round: int, seconds: float, history: list[dict[str, float]]) -> Result:
         data, arm = self.loop.data, self.arm
         unlabelled = data.labels() == UNLABELLED
-        labels = int(np.count_nonzero(~unlabelled))
+        labels = int(np.count_nonzero(~unlabelled)) + sum(mark.cost for mark in data.marks())
         rows = np.flatnonzero(self.test & unlabelled & data.table.ok)
         probabilities = self.loop.probabilities(rows)
         decided, targets = data.test_set()
         of_decided = probabilities[np.searchsorted(rows, decided)]
         scores = classification_scores(of_decided, targets)
         scores |= true_scores(probabilities, {n: s[rows] for n, s in self.oracle.scores.items()})
+        if self.settings.questions == "nuclei":
+            scores["merged_pq"] = self._merged_pq()
         curve = roc(of_decided, targets)
         log_scores(data.log, scores, curve if self.pictured else [], labels)
         accuracy = f"{scores['accuracy']:.1%}" if len(targets) else "nothing left to score"
@@ -213,6 +247,7 @@ class _Run:
             self.arm,
             self.arm.learner.encoder(self.study).key(self.study.slides[0].sources),
             (settings.trainer, settings.protocol, settings.initial_labels),
+            (settings.questions, settings.error_rate),
             [zlib.crc32(each.tobytes()) for each in arrays],
         )
         path = self.folder / "key"
@@ -234,7 +269,8 @@ class _Run:
                 json.loads(each.read_bytes())
             for each in (checkpoints := round_checkpoints(self.folder)):
                 vet_archive(each)
-            answers = len(LabelStore(self.folder / "labels.sqlite").history())
+            store = LabelStore(self.folder / STORE)
+            answers = len(store.history()) + sum(mark.cost for mark in marks(self.study, store))
         except ValueError, QcnetError:
             return False
         rows = [each["row"] for each in results if each]

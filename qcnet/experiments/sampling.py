@@ -1,6 +1,8 @@
 """`qcnet sampling`: simulated users compared over numbers of training images (Homeyer et al.)."""
 
+import io
 import zlib
+from contextlib import redirect_stderr
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
@@ -18,7 +20,7 @@ from qcnet.core.progress import say
 from qcnet.experiments.sampling_settings import SamplingSettings
 from qcnet.experiments.simulated_sampling import Images, Run, SamplingSession
 from qcnet.experiments.users import User
-from qcnet.study.manifest import has_imports, read_inputs
+from qcnet.study.manifest import has_imports, listed_slides
 from qcnet.study.splits import manifest_split, patients
 from qcnet.study.standing import Codes
 from qcnet.study.study import Study
@@ -34,11 +36,11 @@ def sampling(inputs: list[Path], out: Path, settings: SamplingSettings) -> int:
     """Run or resume the comparison, and write its tables and figure. Returns the exit status."""
     from qcnet.experiments.sampling_report import write_report  # workers import this module
 
-    if settings.classes and has_imports(read_inputs(inputs)):
+    if settings.classes and _has_candidates(inputs, settings):
         say("The manifest has candidates, so the users choose between those, not the classes.")
         settings = replace(settings, classes=[])
     with exclusive(out, "simulating"):
-        study = Study.open(inputs, out, settings)
+        study = Study.open(inputs, out, settings, earlier=False)
         default = Forest(trees=TileForest.trees) if study.task.candidates else TileForest()
         learner = settings.learner or default
         images = _images(study, oracle_of(study, "auto", settings.tie_margin).reference, learner)
@@ -87,6 +89,12 @@ class _Job:
     def _run(self) -> list[Run]:
         session = SamplingSession(self.images, self.user, self.trees, self.seed, self.subset)
         return list(session.runs(self.most))
+
+
+def _has_candidates(inputs: list[Path], settings: SamplingSettings) -> bool:
+    with redirect_stderr(io.StringIO()):  # the study will say what there is to say of the inputs
+        found = listed_slides(inputs, candidate=settings.candidate, recursive=settings.recursive)
+    return has_imports(found)
 
 
 def _images(study: Study, truth: Codes, learner: Forest) -> Images:

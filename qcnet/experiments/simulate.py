@@ -22,11 +22,18 @@ from qcnet.study.study import Study
 def simulate(inputs: list[Path], out: Path, settings: SimulateSettings) -> int:
     """Run or resume the comparison, and write its tables and figures. Returns the exit status."""
     with exclusive(out, "simulating"):
-        study = Study.open(inputs, out, settings)
+        study = Study.open(inputs, out, settings, earlier=False)
         learners = _by_name(settings.learners or [settings.learner_for(study.task)])
         strategies = _by_name(settings.strategies or [settings.strategy])
         strategies.setdefault(Random.name, Random())
         oracle = checked_oracle(study, settings.oracle, settings.tie_margin)
+        if settings.questions == "nuclei":
+            models = (learner.untrained(study) for learner in learners.values())
+            require(
+                oracle.scores and all(model and model.judges_nuclei for model in models),
+                "Questions about nuclei need the scorer, and a truth column to answer from.",
+            )
+            strategies = {"nuclei": settings.strategy}
         for encoder in [learner.encoder(study) for learner in learners.values()]:
             study.table(encoder)
         arms = [
@@ -39,12 +46,13 @@ def simulate(inputs: list[Path], out: Path, settings: SimulateSettings) -> int:
             )
         ]
         withdraw_comparison(out)
+        metric = "merged_pq" if settings.questions == "nuclei" else study.metric
         results: list[Result] = []
         for finished in _run_all(study, oracle, settings, arms):
             results += finished
             write_results(out, results)
         require(results, "No round had labels for two candidates. Raise initial_labels or rounds.")
-        write_comparison(out, results, settings.target_accuracy, study.metric)
+        write_comparison(out, results, settings.target_accuracy, metric)
         say(f"Tables and figures are in {out}. For the curves: tensorboard --logdir {out}")
     return 1 if study.failures else 0
 

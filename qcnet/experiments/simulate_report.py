@@ -16,7 +16,7 @@ from qcnet.formats.table import write_table
 COLUMNS = (
     "learner", "strategy", "protocol", "seed", "round", "labels", "accuracy", "majority", "auc",
     "dice", "fit_seconds", "dice_best_single", "dice_oracle", "labels_per_round", "test_patches",
-    "pq", "pq_best_single", "pq_oracle",
+    "pq", "pq_best_single", "pq_oracle", "merged_pq",
 )  # fmt: skip
 _ARM = ["learner", "strategy", "labels_per_round"]
 _OUTPUTS = (
@@ -52,6 +52,7 @@ def write_comparison(out: Path, results: Sequence[Result], target: float, metric
         seeds=("accuracy", "count"),
         pq=("pq", "mean"),
         pq_best_single=("pq_best_single", "mean"),
+        merged_pq=("merged_pq", "mean"),
     )
     seconds = by_round.agg(
         labels=("labels", "mean"),
@@ -107,7 +108,7 @@ def _draw(out: Path, results: Sequence[Result], frame: pd.DataFrame, target: flo
 def _print_summary(
     accuracy: pd.DataFrame, needed: pd.DataFrame, target: float, metric: str
 ) -> None:
-    name = {"pq": "PQ", "dice": "Dice"}[metric]
+    name = {"pq": "PQ", "dice": "Dice", "merged_pq": "merged PQ"}[metric]
     header = "learner", "strategy", "labels", "accuracy", "majority", name, f"to {target:.0%}"
     table = Table(*header, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     scored = accuracy.dropna(subset="accuracy").reset_index()

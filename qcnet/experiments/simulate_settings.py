@@ -22,6 +22,9 @@ class SimulateSettings(LearningSettings):
             themselves, which then leave the test set; that flatters accuracy.
         oracle: Answer from the truth column or from held labels. By default, truth if there is any.
         tie_margin: Candidates whose true PQ or Dice differs by less are tied.
+        error_rate: The share of the oracle's answers that are wrong. Scores still use the truth.
+        questions: What is asked after the first round: patches, or nuclei for single nuclei and
+            small fields, which the scorer picks. A key press or a click is then one label.
         seeds: How many repeats, each with its own split and first labels.
         folds: Each repeat holds out one in this many patients, unless the manifest has a split.
         initial_labels: Random labels before the first round; null for every training patch.
@@ -36,6 +39,8 @@ class SimulateSettings(LearningSettings):
     protocol: Literal["held_out", "same_slides", "paper"] = "held_out"
     oracle: Literal["auto", "truth", "labels"] = "auto"
     tie_margin: float = TIE_MARGIN
+    error_rate: float = 0
+    questions: Literal["patches", "nuclei"] = "patches"
     seeds: int = 3
     folds: int = 3
     initial_labels: int | None = 40
@@ -50,6 +55,11 @@ class SimulateSettings(LearningSettings):
             require(getattr(self, name) >= least, f"{name} must be at least {least}.")
         require((self.initial_labels or 0) >= 0, "initial_labels cannot be negative.")
         require(min(self.labels_per_round, default=0) >= 1, "labels_per_round must be at least 1.")
+        require(0 <= self.error_rate < 1, "error_rate is a share, such as 0.1.")
+        require(
+            self.questions == "patches" or (self.protocol != "paper" and not self.strategies),
+            "Questions about nuclei take no strategies, and the held_out or same_slides protocol.",
+        )
         require(0 < self.target_accuracy <= 1, "target_accuracy is a share, such as 0.9.")
         require(
             self.initial_labels is not None or self.protocol == "paper" or not self.rounds,

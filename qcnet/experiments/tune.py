@@ -40,7 +40,7 @@ def tune(inputs: list[Path], out: Path, settings: TuneSettings) -> int:
     """Run or resume the search, and write `best.yaml`. Returns the exit status."""
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     with exclusive(out, "simulating"):
-        study = Study.open(inputs, out, settings)
+        study = Study.open(inputs, out, settings, earlier=False)
         settings = replace(settings, learner=settings.learner_for(study.task), metric=study.metric)
         space = _space(settings)
         folds = PatientFolds(inputs, study, settings)

@@ -15,6 +15,7 @@ from qcnet.core.errors import EmptyPoolError, TooFewLabelsError, require
 from qcnet.core.files import digest
 from qcnet.experiments.tune_settings import TuneSettings
 from qcnet.learn.data import Simulation
+from qcnet.study.memory import study_entries
 from qcnet.study.settings import StudySettings
 from qcnet.study.splits import patient_split, patients
 from qcnet.study.standing import UNLABELLED
@@ -52,7 +53,8 @@ class PatientFolds:
     def hits(self, settings: TuneSettings, fold: int) -> NDArray[np.float64]:
         """The (2, patients) patches right and scored in a fold, after fitting to the others."""
         if (layout := self._layout(settings)) not in self._opened:
-            study = Study.open(self.inputs, self.folder, settings)
+            # Not `Study.open`, which would have the folder remember a trial's settings.
+            study = Study(study_entries(self.inputs, self.folder, settings), self.folder, settings)
             self._opened[layout] = study, oracle_of(study, settings.oracle, settings.tie_margin)
         study, oracle = self._opened[layout]
         folds = np.array([self._of.get(slide.id, UNSEEN) for slide in study.slides])[study.slide_of]

@@ -5,10 +5,14 @@ import pytest
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from qcnet.active.nucleus_oracle import TrueMatches
 from qcnet.active.oracles import truth_oracle
 from qcnet.cli.main import main
 from qcnet.experiments.simulate_report import labels_to_target
+from qcnet.learn.learners import Scorer
+from qcnet.nuclei.metrics import Matching
 from qcnet.study.labels import LabelStore
+from qcnet.study.marks import marks
 from qcnet.study.settings import StudySettings
 from qcnet.study.study import Study
 
@@ -157,3 +161,25 @@ def test_a_hopeless_simulation_stops_with_its_cause(
         status=2,
     )
     assert cause in capsys.readouterr().err.splitlines()[-1]
+
+
+def test_questions_about_nuclei_spend_their_clicks_and_score_the_merged_set(make_cohort, tmp_path):
+    options = ["--questions", "nuclei", "--protocol", "same_slides", "--initial_labels", "0"]
+    manifest = make_cohort(tmp_path, 2)
+    results = simulate(manifest, tmp_path, *options, "--rounds", "1", "--error_rate", "0.1")
+    study = Study.open(manifest, tmp_path)
+    answers = marks(
+        study, LabelStore(tmp_path / "simulations/scorer-nuclei-6/seed_0/labels.sqlite")
+    )
+    assert results["labels"].tolist() == [0, sum(mark.cost for mark in answers)]
+    assert results["labels"][1] - answers[-1].cost < 6 <= results["labels"][1]
+    assert results["merged_pq"].between(0, 1, inclusive="right").all()
+    again = simulate(manifest, tmp_path, *options, "--rounds", "1", "--error_rate", "0.1")
+    assert again.equals(results)
+
+    slide, model = study.slides[0], Scorer().untrained(study)
+    matches = TrueMatches(slide, judged := model.judged(slide))
+    truth, fat = (np.array(Image.open(tmp_path / name / "s0.png")) for name in ("truth", "fat"))
+    expected = Matching.of_labels(*(cv2.connectedComponents(each)[1] for each in (fat, truth)))
+    tally = matches.tally(judged.verdicts.candidate == 1, np.ones(len(slide), bool))
+    assert tally.pq == pytest.approx(expected.tally().pq)
