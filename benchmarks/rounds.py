@@ -16,10 +16,13 @@ import numpy as np
 from benchmarks.timing import machine
 from qcnet.active.loop import Loop
 from qcnet.active.settings import LearningSettings
+from qcnet.core.files import digest
 from qcnet.core.geometry import Grid
 from qcnet.learn.datamodule import ActiveLearningDataModule
-from qcnet.scorer.model import Embeddings
+from qcnet.scorer.instance_encoder import InstanceEncoder
+from qcnet.scorer.picture import patch_record
 from qcnet.slides.generated import generate_cohort
+from qcnet.study.matcher import Matcher
 from qcnet.study.slide import TiledSlide
 from qcnet.study.study import Study
 
@@ -37,14 +40,17 @@ def main():
         corners = np.indices((SIDE, SIDE)).reshape(2, -1).T * 512
         grid = Grid(SIDE * 512, SIDE * 512, 512, 512)
         tissue = np.ones(len(corners), np.float32)
-        return replace(real_tiling(*given, **more), grid=grid, corners=corners, tissue=tissue)
+        real = real_tiling(*given, **more)
+        return replace(real, identity=digest(real.id), grid=grid, corners=corners, tissue=tissue)
 
     def random_embeddings(self, sources, windows):
-        values = rng.standard_normal((len(windows), 2, self.module.embedding_size), np.float32)
-        values[..., 0] = rng.uniform(0.5, 0.9, values.shape[:2])
-        return np.zeros(len(windows), np.uint8), values.astype(np.float16)
+        records = np.zeros(len(windows), patch_record(2))
+        records["candidates"] = rng.standard_normal(records["candidates"].shape, np.float32)
+        records["candidates"][..., :2] = rng.uniform(0.5, 0.9, (len(windows), 2, 2))
+        return np.zeros(len(windows), np.uint8), records
 
-    TiledSlide.of, Embeddings.extract = large_tiling, random_embeddings
+    TiledSlide.of, InstanceEncoder.extract = large_tiling, random_embeddings
+    InstanceEncoder.prepare = Matcher.note_shown = lambda *given: None  # both read the stand-ins
     with tempfile.TemporaryDirectory() as scratch:
         slide = next(generate_cohort(Path(scratch), 1, (512, 384)).parent.glob("slides/*"))
         for number in range(1, args.patches // SIDE**2):
@@ -56,7 +62,7 @@ def main():
         for _ in range(5):
             start = time.perf_counter()
             labels = {each.patch: str(rng.choice(study.classes)) for each in questions}
-            loop.submit(labels, audit=[each.patch for each in questions if each.audit])
+            loop.submit(labels, audit=questions)
             loop.train()
             questions = loop.questions(BATCH)
             seconds.append(time.perf_counter() - start)
