@@ -7,10 +7,10 @@
 The slide is laid out from the manifest's images, which should be at 0.25 µm/px, and the supplied
 candidate from its last candidate column. Give the peer the same torch as qcnet has.
 
-The rivals run the shipped scorer's trunk on the same 256 px input, without its mask channel or its
-measures. Every job is a new process with a cold cache, timed from its start to its end. WSInfer's
+The rivals run the paper's trunk at width 0.125 on the same 256 px patches, without its mask
+channel. Every job is a new process with a cold cache, timed from its start to its end. WSInfer's
 settings are tuned first, on a smaller slide. It has no setting for bfloat16, but a last run gives
-it qcnet's own tuned trunk, which leaves only the two pipelines to differ.
+it that trunk as qcnet would tune it.
 """
 
 import argparse
@@ -21,7 +21,6 @@ import time
 import warnings
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from unittest.mock import patch
 
 import imagecodecs
 import joblib
@@ -38,17 +37,18 @@ from benchmarks.timing import machine
 from benchmarks.whole_slide import run
 from qcnet.learn.devices import fast_dtype
 from qcnet.learn.folding import folded
+from qcnet.learn.trunk import Trunk
 
 DTYPE = fast_dtype(torch.device("cpu"))
-_TUNING_ACROSS = 10
+_TUNING_ACROSS, _WIDTH = 10, 0.125
 
 
 class Classifier(nn.Module):
-    """The shipped trunk, on RGB alone, under an average and two outputs."""
+    """The paper's trunk with random weights, on RGB alone, under an average and two outputs."""
 
     def __init__(self, tuned: bool):
         super().__init__()
-        trunk = qcnet.load().network.trunk
+        trunk = Trunk(_WIDTH).eval()
         trunk[0].weight = nn.Parameter(trunk[0].weight[:, :3].clone())
         self.dtype = DTYPE if tuned else torch.float32
         self.trunk = folded(trunk, DTYPE) if tuned else trunk
@@ -61,15 +61,14 @@ class Classifier(nn.Module):
 
 def export(path: Path, tuned: bool) -> Path:
     """Save the rivals' network as TorchScript, which is what WSInfer takes."""
-    # TorchScript cannot hold the kernel that fuses a convolution with its activation.
-    with warnings.catch_warnings(action="ignore"), patch("qcnet.learn.folding._HAS_ONEDNN", False):
+    with warnings.catch_warnings(action="ignore"):
         example = torch.zeros(1, 3, INPUT_PX, INPUT_PX)
         torch.jit.trace(Classifier(tuned).eval(), example, check_trace=False).save(path)
     return path
 
 
 def floor(slide: Path) -> tuple[float, float]:
-    """One core's seconds for each patch: decoding its tiles, and the trunk's arithmetic.
+    """One core's seconds for each patch: decoding its tiles, and the scorer's arithmetic.
 
     The arithmetic is taken at the best rate that a matrix product or a wide convolution reaches.
     """
@@ -84,7 +83,8 @@ def floor(slide: Path) -> tuple[float, float]:
     decoding = (time.process_time() - start) / len(tissue) * (PATCH_PX / TILE_PX) ** 2
 
     torch.set_num_threads(1)
-    needed = operations(qcnet.load().network.trunk, torch.zeros(1, 4, INPUT_PX, INPUT_PX))
+    network = qcnet.load().encoder.weights.module()
+    needed = operations(network, torch.zeros(1, INPUT_PX, INPUT_PX, 3, dtype=torch.uint8))
     return decoding, needed / best_rate(DTYPE)
 
 
@@ -95,7 +95,7 @@ def main() -> None:
     parser.add_argument("--across", type=int, default=44, help="patches of tissue, each way")
     arguments = parser.parse_args()
     across, rates = arguments.across, []
-    print(f"{machine()}; width {qcnet.load().hyper_parameters['width']}; {DTYPE}", flush=True)
+    print(f"{machine()}; {DTYPE}", flush=True)
     with TemporaryDirectory() as scratch:
         folder, small = Path(scratch), Path(scratch, "small")
         manifest = write_real_slide(arguments.manifest, folder, across)
@@ -126,7 +126,7 @@ def main() -> None:
             row("qcnet predict", int(next(csv.DictReader(file))["patches"]), seconds)
         # WSInfer's speedup would redo the folding, and does not take bfloat16.
         given = best | {"speedup": False}
-        row("WSInfer, given qcnet's tuned trunk", *rival("wsinfer", folder, tuned, given))
+        row("WSInfer, given the tuned trunk", *rival("wsinfer", folder, tuned, given))
         decoding, arithmetic = floor(folder / "slides/slide.tif")
         least = across**2 * (decoding + arithmetic) / joblib.cpu_count()
         parts = f"{decoding * 1e3:.1f} ms decoding, {arithmetic * 1e3:.1f} ms arithmetic"

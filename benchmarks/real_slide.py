@@ -9,7 +9,7 @@ import tifffile
 from PIL import Image
 
 from qcnet.imaging.resize import resize
-from qcnet.study.manifest import read_inputs
+from qcnet.study.manifest import listed_slides
 
 MPP, PATCH_PX, TILE_PX = 0.25, 512, 256
 MARGIN_PX = 2 * PATCH_PX
@@ -22,7 +22,7 @@ def write_real_slide(manifest: Path, folder: Path, across: int) -> Path:
 
     The slide is `slides/slide.tif`, alone in its folder.
     """
-    entries = read_inputs([manifest], MPP, None)
+    entries = listed_slides([manifest])
     images = [np.asarray(Image.open(each.path).convert("RGB")) for each in entries]
     masks = [np.asarray(Image.open([*each.candidates.values()][-1])) > 0 for each in entries]
     field = min(min(image.shape[:2]) for image in images) // _SHRINKS[-1] * _SHRINKS[-1]

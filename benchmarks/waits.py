@@ -97,7 +97,7 @@ def on_cohort(manifest: Path, steps: int) -> Iterator[Row]:
     yield "`pretrain`", "pytorch_lightning", done
     done = python(_PREDICT, len(study))
     yield "`model.predict`, the call alone", None, done._replace(seconds=float(done.last_line))
-    print(f"{len(study.slides)} slides, {len(study)} patches, 2 candidates, {steps} steps")
+    print(f"{len(study.slides)} slides, {len(study)} patches, 3 candidates, {steps} steps")
 
 
 def cells(done: Measured) -> str:
@@ -114,9 +114,13 @@ def main() -> None:
     with TemporaryDirectory() as scratch:
         folder = Path(scratch)
         fixed = list(without_input(folder))
-        manifest = generate_cohort(folder / "small", _SMALL_SLIDES, _SMALL_SIZE, seed=_SEED)
+        manifest = generate_cohort(
+            folder / "small", _SMALL_SLIDES, _SMALL_SIZE, seed=_SEED, flawed=True
+        )
         small = list(on_cohort(manifest, _SMALL_STEPS))
-        manifest = generate_cohort(folder / "large", arguments.slides, _LARGE_SIZE, seed=_SEED)
+        manifest = generate_cohort(
+            folder / "large", arguments.slides, _LARGE_SIZE, seed=_SEED, flawed=True
+        )
         large = {name: done for name, _, done in on_cohort(manifest, arguments.steps)}
     print("\n| Wait | Small, s | MB | Large, s | MB | Floor, s |\n|---|--:|--:|--:|--:|---|")
     for name, module, done in fixed + small:

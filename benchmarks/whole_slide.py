@@ -150,7 +150,9 @@ def main() -> None:
         rates = []
         for area in (arguments.area / 10, arguments.area) if arguments.area else ():
             write_slide(folder / "slide.tif", rgb, fields(area))
-            rates.append(run("Built-in segmenter", folder / "slide.tif", folder / f"out_{area}"))
+            rates.append(
+                run("The scorer's own nuclei", folder / "slide.tif", folder / f"out_{area}")
+            )
         if rates:
             print(f"\nSeconds per mm² after starting: {rates[0]:.2f}, then {rates[1]:.2f}")
         if arguments.nuclei:

@@ -19,25 +19,28 @@ _LEAST_SPREAD = 0.1  # in logs. Among near copies, a trifling difference would b
 _SD_PER_MAD = 1.4826
 
 
-class Advice(NamedTuple):
-    """One of `ACTIONS`, and sentences that say why."""
+class SlideAdvice(NamedTuple):
+    """One of `ACTIONS`, and a sentence for each topic that led to it."""
 
     action: str
-    reasons: list[str]
+    reasons: dict[str, str]
+
+    @property
+    def reason(self) -> str:
+        return " ".join(self.reasons.values()) or "No rule found fault with it."
 
 
-def advise(slides: Sequence[Summary], rules: AdviceRules) -> dict[str, Advice]:
+def advise(slides: Sequence[Summary], rules: AdviceRules) -> dict[str, SlideAdvice]:
     """The advice for each slide's id."""
-    excluded = {slide.slide: list(_to_exclude(slide, rules)) for slide in slides}
+    excluded = {slide.slide: dict(_to_exclude(slide, rules)) for slide in slides}
     outliers = _outliers([slide for slide in slides if not excluded[slide.slide]], rules.outlier_z)
     advice = {}
     for slide in slides:
         if reasons := excluded[slide.slide]:
-            advice[slide.slide] = Advice(EXCLUDE, reasons)
-        elif reasons := [*_to_review(slide, rules), *outliers[slide.slide]]:
-            advice[slide.slide] = Advice(REVIEW, reasons)
+            advice[slide.slide] = SlideAdvice(EXCLUDE, reasons)
         else:
-            advice[slide.slide] = Advice(USE, ["No rule found fault with it."])
+            reasons = dict(_to_review(slide, rules)) | outliers[slide.slide]
+            advice[slide.slide] = SlideAdvice(REVIEW if reasons else USE, reasons)
     return advice
 
 
@@ -62,46 +65,48 @@ def stated(rules: AdviceRules) -> dict[str, list[str]]:
     }
 
 
-def _to_exclude(slide: Summary, rules: AdviceRules) -> Iterator[str]:
+def _to_exclude(slide: Summary, rules: AdviceRules) -> Iterator[tuple[str, str]]:
     if slide.status == FAILED:
-        yield "It could not be processed."
+        yield "failed", "It could not be processed."
     elif slide.status == EMPTY:
-        yield slide.message
+        yield "no tissue", slide.message
     elif slide.lost_share > rules.exclude_lost or (slide.lost_mm2 and not slide.usable_mm2):
         yield _loss(slide)
-    elif slide.pq is not None and slide.pq < rules.exclude_pq:
-        yield f"Its estimated PQ is only {slide.pq:.2f}."
+    else:
+        yield from _low_pq(slide, rules.exclude_pq)
 
 
-def _to_review(slide: Summary, rules: AdviceRules) -> Iterator[str]:
+def _to_review(slide: Summary, rules: AdviceRules) -> Iterator[tuple[str, str]]:
     if slide.lost_share > rules.review_lost:
         yield _loss(slide)
     if slide.message:
-        yield slide.message
+        yield "partial", slide.message
     if slide.resolution_doubt:
-        yield slide.resolution_doubt
-    if (slide.unfamiliar or 0) > rules.review_unfamiliar:
-        yield (
-            f"{percent(slide.unfamiliar or 0)} of its usable tissue is unlike what the scorer was "
-            "trained on, so do not trust its estimates."
-        )
-    if slide.pq is not None and slide.pq < rules.review_pq:
-        yield f"Its estimated PQ is only {slide.pq:.2f}."
+        yield "doubtful resolution", slide.resolution_doubt
+    if (share := slide.unfamiliar or 0) > rules.review_unfamiliar:
+        unlike = f"{percent(share)} of its usable tissue is unlike what the scorer was trained on"
+        yield "unfamiliar tissue", f"{unlike}, so do not trust its estimates."
+    yield from _low_pq(slide, rules.review_pq)
     if (share := slide.rejected / slide.patches) > rules.review_rejected:
-        yield f"No candidate is acceptable in {percent(share)} of its patches."
+        yield "poor candidates", f"No candidate is acceptable in {percent(share)} of its patches."
 
 
-def _loss(slide: Summary) -> str:
+def _low_pq(slide: Summary, least: float) -> Iterator[tuple[str, str]]:
+    if slide.pq is not None and slide.pq < least:
+        yield "low PQ", f"Its estimated PQ is only {slide.pq:.2f}."
+
+
+def _loss(slide: Summary) -> tuple[str, str]:
     causes = sorted(slide.lost_mm2.items(), key=lambda cause: -cause[1])
-    per_mm2 = slide.lost_share / sum(slide.lost_mm2.values())
-    parts = (f"{cause} {percent(mm2 * per_mm2)}" for cause, mm2 in causes)
-    listed = ", ".join(parts) if causes[1:] else causes[0][0]
-    return f"{percent(slide.lost_share)} of its tissue is left out: {listed}."
+    per_mm2, (chief, _) = slide.lost_share / sum(slide.lost_mm2.values()), causes[0]
+    parts = ", ".join(f"{cause} {percent(mm2 * per_mm2)}" for cause, mm2 in causes)
+    share = percent(slide.lost_share)
+    return chief, f"{share} of its tissue is left out: {parts if causes[1:] else chief}."
 
 
-def _outliers(slides: Sequence[Summary], most: float) -> defaultdict[str, list[str]]:
+def _outliers(slides: Sequence[Summary], most: float) -> defaultdict[str, dict[str, str]]:
     """Iglewicz and Hoaglin's modified z-score, on logs."""
-    found = defaultdict(list)
+    found = defaultdict[str, dict[str, str]](dict)
     for trait in {name: None for slide in slides for name in slide.traits}:
         measured = [slide for slide in slides if trait in slide.traits]
         if len(measured) < LEAST_COHORT:
@@ -110,7 +115,7 @@ def _outliers(slides: Sequence[Summary], most: float) -> defaultdict[str, list[s
         gaps = np.log(values / (median := np.median(values)))
         scores = gaps / max(_SD_PER_MAD * np.median(np.abs(gaps)), _LEAST_SPREAD)
         for index in np.flatnonzero((scores if trait == DISAGREEMENT else np.abs(scores)) > most):
-            found[measured[index].slide].append(
+            found[measured[index].slide][f"outlier in {trait.partition(' (')[0]}"] = (
                 f"It is an outlier in {trait}: {_rounded(measured[index].traits[trait])}, where "
                 f"the cohort's median is {_rounded(median)}."
             )

@@ -7,8 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
+from qcnet.active.accuracy import Accuracy
 from qcnet.core.records import SlideEntry
-from qcnet.prediction.advice import Advice, advise
+from qcnet.prediction.advice import SlideAdvice, advise
 from qcnet.prediction.intervals import explained, mean_over_slides
 from qcnet.prediction.plan import Plan
 from qcnet.prediction.summary import FAILED, RESULT, Figures, Summary, quartiles
@@ -20,7 +21,9 @@ COUNTS = ("nuclei", "missed", "spurious", "merged", "split")
 MOST_GROUPS = 30
 """A column of the manifest with more values than this is taken for notes, not for a grouping."""
 
-_CLOSE = 0.02  # estimates without labels do not reliably order candidates that differ by less
+CLOSE = 0.02
+"""Estimates without labels do not reliably order sets of nuclei that differ by less."""
+
 _BATCH_SHARE, _BATCH_CHANCE = 0.2, 0.01
 
 
@@ -40,8 +43,13 @@ class Cohort:
         return [slide for slide in self.slides if slide.status == FAILED]
 
     @cached_property
-    def advice(self) -> dict[str, Advice]:
+    def advice(self) -> dict[str, SlideAdvice]:
         return advise(self.slides, self.plan.policy.advice)
+
+    def topics(self, action: str) -> list[tuple[str, int]]:
+        """The commonest grounds for one kind of advice, and how many slides each applies to."""
+        given = (each for each in self.advice.values() if each.action == action)
+        return Counter(topic for each in given for topic in each.reasons).most_common(4)
 
     def total(self, name: str) -> float:
         """The sum of one of the summaries' numbers."""
@@ -67,6 +75,12 @@ class Cohort:
         return {name: board[name] for name in order}
 
     @cached_property
+    def accuracy(self) -> Accuracy | None:
+        """What the audit of nuclei measures of this very result."""
+        evidence = [slide.evidence for slide in self.slides if slide.evidence]
+        return Accuracy.of(evidence, self.plan.task.classes, self.plan.marks_store)
+
+    @cached_property
     def metric(self) -> str:
         """The estimate that orders the candidates, if the model gives any."""
         return "pq" if self.plan.settings.metric == "pq" and "pq" in self.result else "dice"
@@ -82,7 +96,7 @@ class Cohort:
         lead = mean_over_slides(gaps, [self._patient(slide) for slide in ahead])
         unit = "PQ" if self.metric == "pq" else "Dice"
         figures = f"estimated {unit} {top[self.metric]:.2f} against {below[self.metric]:.2f}"
-        if lead.mean < _CLOSE:
+        if lead.mean < CLOSE:
             return f"{best} and {next_best} are too close to call without labels ({figures})."
         if gaps[1:]:
             figures += f", and ahead on {np.sum(np.greater(gaps, 0)):,} of {len(gaps):,} slides"

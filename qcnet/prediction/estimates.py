@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
+from qcnet.active.accuracy import Evidence
 from qcnet.learn.model import QUALITY
 from qcnet.nuclei.metrics import MATCH_IOU
 from qcnet.nuclei.verdicts import Verdict, Verdicts
@@ -20,7 +21,7 @@ EXAMPLES = 6
 
 FAULTS = (Verdict.SPURIOUS, Verdict.MERGED, Verdict.SPLIT)
 
-_FIELD_UM = 36
+_FIELD_UM, _SPECK_UM2 = 32, 8
 _ENOUGH_TISSUE, _ENOUGH_NUCLEI = 0.25, 5  # for a patch to be worth showing before others
 
 
@@ -33,6 +34,7 @@ class Estimated:
     kept: dict[str, int] = field(default_factory=dict)
     sizes: dict[str, list[int]] = field(default_factory=dict)
     traits: dict[str, float] = field(default_factory=dict)
+    evidence: Evidence | None = None
 
 
 def from_patches(slide: TiledSlide, decisions: Decisions) -> Estimated:
@@ -91,6 +93,7 @@ def _nucleus_examples(
     expected = verdicts.expected
     candidates = expected.missed_by.shape[1]
     most, field_px = max(2, -(-2 * EXAMPLES // candidates)), round(_FIELD_UM / mpp)
+    visible = counted & (verdicts.areas_um2 > _SPECK_UM2)
     for k in range(candidates):
         for row in _highest(expected.count, awaited & expected.missed_by[:, k], most):
             if (chance := min(expected.count[row].item(), 1)) > 0.5:
@@ -98,7 +101,7 @@ def _nucleus_examples(
                 yield "missed", Example(chance, x, y, field_px, [k], "")
         for fault in FAULTS:
             chances = verdicts.chances[:, fault]
-            for row in _highest(chances, counted & (verdicts.candidate == k), most):
+            for row in _highest(chances, visible & (verdicts.candidate == k), most):
                 if verdicts.chances[row].argmax() == fault:
                     chance, (x, y) = chances[row].item(), verdicts.centres[row].tolist()
                     side = max(field_px, round(2.5 * verdicts.areas_um2[row] ** 0.5 / mpp))
@@ -125,7 +128,7 @@ def _patch_examples(
     )
     if worth is not None:
         for row in _highest(ranks := -worth - sparse, decisions.unanswered, EXAMPLES):
-            note = f"estimated {metric} {worth[row]:.2f}"
+            note = f"est. {metric} {worth[row]:.2f}"
             offer("worst", row, ranks[row], [decisions.choice[row].item()], note)
     if decisions.task.classes[1:] and nuclei is None:
         doubt, chances = decisions.uncertainty, decisions.probabilities

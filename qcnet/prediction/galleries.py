@@ -94,12 +94,15 @@ def _draw(cohort: Cohort, place: tuple[str, str, Example]) -> Picture | None:
         rgb = rgb.copy()
         for index in example.candidates if plan.task.candidates else ():
             outlines = readable_nuclei(opened.candidates[index], box)[0].outlines
-            _outline(rgb, box, outlines, colour(index), 2 if side else 1)
+            _outline(rgb, box, outlines, colour(index), 2 if box.width * slide.mpp[0] < 80 else 1)
             if side:
                 point = shapely.Point(example.x, example.y)
                 marked = outlines[shapely.intersects(outlines, point)]
-                if kind == "missed":
+                if kind == "split":
+                    marked = outlines[shapely.dwithin(outlines, shapely.union_all(marked), 1)]
+                elif kind == "missed":
                     marked = np.array([point.buffer(side / 6)])
+                _outline(rgb, box, marked, (0, 0, 0), 4)
                 _outline(rgb, box, marked, _MARK, 2)
     except SlideError:
         return None  # its file has gone since it was judged, which the next run will report

@@ -8,7 +8,7 @@ import scipy
 from numpy.typing import NDArray
 
 
-class Interval(NamedTuple):
+class Mean(NamedTuple):
     """A mean, and half the width of its 95% interval if that can be known."""
 
     mean: float
@@ -17,7 +17,7 @@ class Interval(NamedTuple):
 
 def mean_over_slides(
     values: Sequence[float], patients: Sequence[Hashable], error: float = 0
-) -> Interval:
+) -> Mean:
     """Each slide counts once, but a patient's slides are not independent.
 
     Args:
@@ -30,8 +30,8 @@ def mean_over_slides(
         spread = np.sqrt(totals @ totals * count / (count - 1))
         sampling = scipy.special.stdtrit(count - 1, 0.975) * spread
     elif not error:
-        return Interval(mean, None)
-    return Interval(mean, float(np.hypot(sampling, scipy.special.ndtri(0.975) * error)))
+        return Mean(mean, None)
+    return Mean(mean, float(np.hypot(sampling, scipy.special.ndtri(0.975) * error)))
 
 
 def explained(values: Sequence[float], groups: Sequence[Hashable]) -> tuple[float, float]:

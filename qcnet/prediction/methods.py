@@ -31,7 +31,8 @@ def methods(cohort: Cohort, audit: Sequence[str]) -> str:
     if len(cohort.failed) == len(cohort.slides):
         return ""
     work = _nuclei(cohort) if cohort.plan.task.candidates else _tissue(cohort)
-    return " ".join([*work, *audit[:1]])
+    measured = cohort.accuracy.sentences()[:2] if cohort.accuracy else []
+    return " ".join([*work, *(measured if measured[1:] else []), *audit[:1]])
 
 
 def _tissue(cohort: Cohort) -> Iterator[str]:

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -26,10 +27,12 @@ from qcnet.prediction.decisions import Decisions
 from qcnet.prediction.settings import Policy
 from qcnet.prediction.summary import size_counts
 from qcnet.prediction.truth import Reference
+from qcnet.slides.qupath_frame import qupath_frame
 from qcnet.study.slide import Sources
 from qcnet.study.task import Flags
 
 _LEAST_REACH_PX = 256  # a block is sent the choices well past those that merging consults
+_STRIP_PX = 8192
 _IDS_PER_BLOCK = 10_000_000
 _FAULT_NAMES = pa.array([each.name.lower() if each else "" for each in Verdict])
 
@@ -96,7 +99,8 @@ class BlockExport(ABC):
         if to.folder is None:
             return totals
 
-        with write_features(self._part("nuclei.geojson", totals), opened.slide.bounds) as writer:
+        frame = qupath_frame(opened.slide)
+        with write_features(self._part("nuclei.geojson", totals), frame) as writer:
             for index, nuclei, confidence in batches:
                 for name, rgb, rows in self._classes(index, nuclei):
                     sure = None if confidence is None else confidence[rows]
@@ -156,7 +160,7 @@ class BlockExport(ABC):
 class _Judged(BlockExport):
     """Its nuclei have been selected one by one. Each column has a row for every candidate's."""
 
-    block: JudgedBlock | None
+    blocks: Sequence[JudgedBlock]
     candidate: NDArray[np.uint8]
     centres: NDArray[np.float64]
     confidence: Floats
@@ -164,7 +168,7 @@ class _Judged(BlockExport):
     kept: Flags
 
     def _kept(self, totals: BlockTotals) -> _Kept:
-        nuclei = self._numbered(self.block.nuclei() if self.block else Nuclei.of())
+        nuclei = self._numbered(Nuclei.joined([block.nuclei() for block in self.blocks]))
         if self.to.folder:
             verdicts = {
                 "candidate": pa.array(self.to.names).take(self.candidate),
@@ -201,10 +205,15 @@ def judged_blocks(
 ) -> Iterator[BlockExport]:
     """For a model that judges single nuclei. There is at least one."""
     columns = verdicts.candidate, verdicts.centres, verdicts.confidence, verdicts.fault, kept
-    for number, block in enumerate(blocks):
-        yield _Judged(to, number, block.box, block, *(each[block.rows].copy() for each in columns))
+    # Neighbours in a row share a task, since each task's files take a while to write and join.
+    strips = groupby(blocks, lambda block: (block.box.y, block.box.x // _STRIP_PX))
+    for number, strip in enumerate(list(each) for _, each in strips):
+        first, last = strip[0], strip[-1]
+        box = first.box._replace(width=last.box.right - first.box.x)
+        rows = slice(first.rows.start, last.rows.stop)
+        yield _Judged(to, number, box, strip, *(each[rows].copy() for each in columns))
     if not blocks:
-        yield _Judged(to, 0, Box(0, 0, 1, 1), None, *columns)
+        yield _Judged(to, 0, Box(0, 0, 1, 1), [], *columns)
 
 
 def patchwise_blocks(to: Destination, decisions: Decisions) -> Iterator[BlockExport]:
@@ -241,5 +250,5 @@ def join_blocks(blocks: Sequence[BlockTotals], folder: Path) -> BlockTotals:
 
 
 def _write_table(path: Path, columns: Mapping[str, object]) -> None:
-    with atomic(path) as draft:
-        pq.write_table(pa.table(columns), draft, compression="zstd")
+    with atomic(path) as draft, draft.open("wb") as file:
+        pq.write_table(pa.table(columns), file, compression="zstd")

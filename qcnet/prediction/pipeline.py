@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from qcnet.active.accuracy import Evidence
 from qcnet.core.background import in_background
 from qcnet.core.errors import SlideError
 from qcnet.core.files import digest, fingerprint
@@ -33,8 +34,6 @@ from qcnet.prediction.selection import select
 from qcnet.prediction.slide_export import SlideExport, outcome
 from qcnet.prediction.summary import FAILED, Summary
 from qcnet.prediction.truth import Reference
-from qcnet.study.database import STORE
-from qcnet.study.labels import LabelStore
 from qcnet.study.marks import Mark, marks
 from qcnet.study.slide import Sources, TiledSlide
 from qcnet.study.standing import Standing, standing
@@ -61,8 +60,6 @@ class Pipeline:
 
     def __init__(self, plan: Plan):
         self._plan, self._out = plan, plan.out
-        folders = dict.fromkeys(each.resolve() for each in (plan.saved.study, plan.out) if each)
-        self._stores = [LabelStore(folder / STORE) for folder in folders]
         self._keys = self._keys_now(plan.entries)
         found = (SlideResults(plan.out, slide).finished(key) for slide, key in self._keys.items())
         self._summaries = {summary.slide: summary for summary in found if summary}
@@ -93,8 +90,8 @@ class Pipeline:
         settings = self._plan.settings
         study = Study(entries, self._out, settings)
         model = self._plan.saved.model.fitted_to(study)
-        labels, marked = standing(study, *self._stores), defaultdict(list)
-        for mark in (mark for store in self._stores for mark in marks(study, store)):
+        labels, marked = standing(study, *self._plan.stores), defaultdict(list)
+        for mark in marks(study, self._plan.marks_store):
             marked[mark.probe.slide].append(mark)
         for slide, key in self._keys_now(entries).items():
             if key != self._keys[slide]:  # so which of the two these labels are is not known
@@ -173,6 +170,7 @@ class Pipeline:
             verdicts = judged.verdicts
             kept = select(verdicts, decisions, plan.policy, marked)
             estimated = estimates.from_nuclei(slide, decisions, verdicts, kept)
+            estimated.evidence = Evidence.of(slide, verdicts, kept, marked, decisions.usable)
             blocks = judged_blocks(to, judged.blocks, verdicts, kept)
             if folder:
                 write_missed(folder / "missed.parquet", decisions, verdicts)
@@ -180,7 +178,7 @@ class Pipeline:
 
     def _keys_now(self, entries: Sequence[SlideEntry]) -> dict[str, str]:
         """For each slide, a key that covers all that its outputs are made from."""
-        plan, answers = self._plan, [store.keys(entries) for store in self._stores]
+        plan, answers = self._plan, [store.keys(entries) for store in self._plan.stores]
         settings = [getattr(plan.settings, name) for name in _SHAPING]
         policy = asdict(plan.policy) | {"advice": None}
         shared = version("qcnet"), plan.saved.key, plan.task.classes, settings, policy

@@ -15,6 +15,8 @@ from qcnet.core.records import OWN, SlideEntry
 from qcnet.learn import checkpoints
 from qcnet.learn.model import Model
 from qcnet.prediction.settings import Policy, PredictSettings
+from qcnet.study.database import STORE
+from qcnet.study.labels import FIELD, NUCLEUS, LabelStore
 from qcnet.study.manifest import candidates_of, has_imports
 from qcnet.study.memory import named_classes, remembered, study_entries
 from qcnet.study.task import Choosing, Classifying, Task
@@ -84,6 +86,17 @@ class Plan:
     @property
     def patch_px(self) -> int:
         return self.settings.patch_px or DEFAULT_PATCH_PX
+
+    @cached_property
+    def stores(self) -> list[LabelStore]:
+        """The answers of the model's study, then those in `out`, which win."""
+        folders = dict.fromkeys(each.resolve() for each in (self.saved.study, self.out) if each)
+        return [LabelStore(folder / STORE) for folder in folders]
+
+    @cached_property
+    def marks_store(self) -> LabelStore:
+        """The one whose answers about nuclei count, since two audits do not make one sample."""
+        return next((s for s in self.stores[::-1] if s.history((NUCLEUS, FIELD))), self.stores[-1])
 
     @classmethod
     def of(cls, inputs: Sequence[Path], out: Path, settings: PredictSettings) -> Plan:

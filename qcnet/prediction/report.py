@@ -4,6 +4,7 @@ import base64
 import re
 from collections.abc import Iterator
 from datetime import datetime
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
@@ -21,7 +22,7 @@ from qcnet.imaging.overlay import colour
 from qcnet.prediction import tables, wording
 from qcnet.prediction.advice import ACTIONS, EXCLUDE, stated
 from qcnet.prediction.cell_types import type_colour
-from qcnet.prediction.cohort import Cohort
+from qcnet.prediction.cohort import CLOSE, Cohort
 from qcnet.prediction.galleries import galleries
 from qcnet.prediction.methods import methods, model_name
 from qcnet.prediction.results import SlideResults
@@ -49,6 +50,49 @@ class _Part(NamedTuple):
 def write_report(cohort: Cohort) -> None:
     """Write the page. Thumbnails are read one at a time as it is written."""
     plan = cohort.plan
+    audit = _audit(cohort)
+    rows = dict(zip((s.slide for s in cohort.slides), tables.slide_rows(cohort), strict=True))
+    worst_first = sorted(cohort.slides, key=lambda slide: _urgency(cohort, slide))
+    shades = patch_colours(np.zeros(2, int), 1, uncertain=[1, 0], rejected=[0, 1]).tolist()
+    page = (
+        _pages()
+        .get_template(f"{plan.task.name}.html")
+        .stream(
+            cohort=cohort,
+            plan=plan,
+            rows=rows,
+            colour=colour,
+            type_colour=lambda name: type_colour(name, plan.policy),
+            thumbnails=lambda slide: SlideResults(plan.out, slide).thumbnails,
+            parts=lambda slides: _parts(Cohort(plan, slides)),
+            message=lambda slide: _without_folders(cohort, slide),
+            made=datetime.now().astimezone(),
+            version=version("qcnet"),
+            model=model_name(plan),
+            patch_um=plan.patch_px * REFERENCE_MPP,
+            built_in=not has_imports(plan.entries),
+            advised={
+                a: [s for s in worst_first if cohort.advice[s.slide].action == a] for a in ACTIONS
+            },
+            listed=worst_first[:MOST_ROWS],
+            columns=_columns(cohort, rows),
+            groups=list(tables.group_rows(cohort)),
+            trait_column=tables.trait_column,
+            galleries=galleries(cohort),
+            curves=dict(_size_curves(cohort)),
+            shades={"uncertain": shades[0], "rejected": shades[1], "excluded": EXCLUDED},
+            close=CLOSE,
+            audit=audit,
+            methods=methods(cohort, audit),
+            rules=stated(plan.policy.advice),
+        )
+    )
+    with atomic(plan.out / "report.html") as draft:
+        page.dump(str(draft), encoding="utf-8", errors="replace")
+
+
+@cache
+def _pages() -> Environment:
     pages = Environment(
         loader=PackageLoader("qcnet.prediction"),
         autoescape=True,
@@ -65,43 +109,8 @@ def write_report(cohort: Cohort) -> None:
         "embedded": _embedded,
         "address": lambda slide: _PAGE + quote(slide, safe="", errors="replace"),
     }
-    audit = _audit(cohort)
-    rows = dict(zip((s.slide for s in cohort.slides), tables.slide_rows(cohort), strict=True))
-    worst_first = sorted(cohort.slides, key=lambda slide: _urgency(cohort, slide))
-    shades = patch_colours(np.zeros(2, int), 1, uncertain=[1, 0], rejected=[0, 1]).tolist()
-    pages.globals |= {
-        "cohort": cohort,
-        "plan": plan,
-        "colour": colour,
-        "type_colour": lambda name: type_colour(name, plan.policy),
-        "thumbnails": lambda slide: SlideResults(plan.out, slide).thumbnails,
-        "parts": lambda slides: _parts(Cohort(plan, slides)),
-        "message": lambda slide: _without_folders(cohort, slide),
-        "shown": lambda value, form: pages.filters[form](value),
-        "rows": rows,
-    }
-    page = pages.get_template(f"{plan.task.name}.html").stream(
-        made=datetime.now().astimezone(),
-        version=version("qcnet"),
-        model=model_name(plan),
-        patch_um=plan.patch_px * REFERENCE_MPP,
-        built_in=not has_imports(plan.entries),
-        advised={
-            a: [s for s in worst_first if cohort.advice[s.slide].action == a] for a in ACTIONS
-        },
-        listed=worst_first[:MOST_ROWS],
-        columns=_columns(cohort, rows),
-        groups=list(tables.group_rows(cohort)),
-        trait_column=tables.trait_column,
-        galleries=galleries(cohort),
-        curves=dict(_size_curves(cohort)),
-        shades={"uncertain": shades[0], "rejected": shades[1], "excluded": EXCLUDED},
-        audit=audit,
-        methods=methods(cohort, audit),
-        rules=stated(plan.policy.advice),
-    )
-    with atomic(plan.out / "report.html") as draft:
-        page.dump(str(draft), encoding="utf-8", errors="replace")
+    pages.globals |= {"shown": lambda value, form: pages.filters[form](value), "zip": zip}
+    return pages
 
 
 def _audit(cohort: Cohort) -> list[str]:
@@ -111,7 +120,7 @@ def _audit(cohort: Cohort) -> list[str]:
         return []
     for folder in filter(None, (plan.out, plan.saved.study)):
         if audit := audit_of(folder, plan.saved.checkpoint, plan.entries):
-            return audit.sentences()
+            return audit.sentences() if plan.task.candidates[1:] else audit.sentences()[:1]
     return []
 
 
@@ -154,8 +163,9 @@ def _parts(cohort: Cohort) -> list[_Part]:
 def _size_curves(cohort: Cohort) -> Iterator[tuple[str, str]]:
     """Each set's distribution of nuclear area, as points in a box of 80 by 1."""
     window = np.hanning(7)
-    smooth = {n: np.convolve(c, window, "same") / sum(c) for n, c in cohort.sizes.items()}
-    top = max(map(np.max, smooth.values()), default=1)
+    inner = {name: np.pad(each[1:-1], 1) / sum(each) for name, each in cohort.sizes.items()}
+    smooth = {name: np.convolve(each, window, "same") for name, each in inner.items()}
+    top = max(map(np.max, smooth.values()), default=0) or 1
     for name in sorted(smooth, key=lambda name: name == RESULT):
         points = zip(np.arange(len(AREA_BINS_UM2) - 1) + 0.5, 1 - smooth[name] / top, strict=True)
         yield name, " ".join(f"{x},{y:.3f}" for x, y in points)

@@ -16,7 +16,7 @@ from qcnet.core.errors import require
 from qcnet.core.files import digest, fingerprint, write_text
 from qcnet.core.records import SlideEntry
 from qcnet.learn.checkpoints import round_checkpoints
-from qcnet.prediction.summary import Example, Summary
+from qcnet.prediction.summary import Summary
 from qcnet.study.database import STORE
 from qcnet.study.labels import LabelStore
 
@@ -27,7 +27,7 @@ SLIDE_FILES = (
 COHORT_FILES = ("slides.csv", "patches.csv", "candidates.csv", "groups.csv", "report.html")
 
 _STATE = "cache/results/state.txt"
-_UNSAFE = re.compile(r'[\x00-\x1f<>:"/\\|?*]|^[. ]|[. ]$')
+_UNSAFE = re.compile(r'[\x00-\x1f\ud800-\udfff<>:"/\\|?*]|^[. ]|[. ]$')
 # What a study keeps beside the slides' folders, and the names that Windows keeps for devices.
 _TAKEN = re.compile(
     r"cache|checkpoints|logs|tensorboard|.*\.(csv|html|json|yaml|ckpt|sqlite(-\w+)?)"
@@ -75,11 +75,8 @@ class SlideResults:
             record = json.loads((self.work / "record.json").read_text(encoding="utf-8"))
         except FileNotFoundError, ValueError:
             return None
-        if record["key"] != key or record["files"] != self._fingerprints():
-            return None
-        stored = record["summary"]
-        examples = {kind: [Example(*e) for e in each] for kind, each in stored["examples"].items()}
-        return Summary(**stored | {"examples": examples})
+        current = record["key"] == key and record["files"] == self._fingerprints()
+        return Summary.restored(record["summary"]) if current else None
 
     def finish(self, key: str, summary: Summary) -> None:
         """Record that the outputs are all in place."""

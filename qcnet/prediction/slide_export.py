@@ -24,6 +24,7 @@ from qcnet.prediction.results import SlideResults
 from qcnet.prediction.settings import Policy
 from qcnet.prediction.summary import AREA, DENSITY, EMPTY, OK, PARTIAL, RESULT, Summary, quartiles
 from qcnet.slides.class_mask import UNANNOTATED
+from qcnet.slides.qupath_frame import qupath_frame
 from qcnet.slides.salvage import read_around_damage
 from qcnet.slides.scale import resolution_doubt
 from qcnet.study.slide import TiledSlide
@@ -52,17 +53,17 @@ class SlideExport:
     def write(self) -> Summary:
         """Write the slide's outputs, and then the record that vouches for them."""
         folder, decisions = self.results.folder, self.decisions
-        bounds = self.slide.sources.open().slide.bounds
+        reader = self.slide.sources.open().slide
         colours = decisions.colours(self.policy.uncertain_above)
         decisions.save(self.results.decisions)
         self._write_thumbnails(colours)
         self._write_heatmaps(colours)
-        _write_patches(folder / "patches.geojson", decisions, bounds)
+        _write_patches(folder / "patches.geojson", decisions, qupath_frame(reader))
         if decisions.task.candidates:
-            _write_usable(folder / "usable.geojson", decisions, bounds)
+            _write_usable(folder / "usable.geojson", decisions, qupath_frame(reader))
         else:
             _write_class_map(folder / "classes.png", decisions)
-        summary = self._summary(join_blocks(self.blocks, folder), bounds)
+        summary = self._summary(join_blocks(self.blocks, folder), reader.bounds)
         self.results.finish(self.key, summary)
         return summary
 
@@ -134,6 +135,7 @@ class SlideExport:
             unfamiliar=mean(scores[NOVELTY] > 0.5) if NOVELTY in scores and usable.any() else None,
             traits=traits | estimated.traits,
             examples=estimated.examples,
+            evidence=estimated.evidence,
         )
 
     def _resolution_doubt(self) -> str | None:
@@ -184,14 +186,14 @@ def _lost_mm2(decisions: Decisions, mm2: NDArray[np.floating]) -> dict[str, floa
     }
 
 
-def _write_patches(path: Path, decisions: Decisions, bounds: Box) -> None:
+def _write_patches(path: Path, decisions: Decisions, frame: Box) -> None:
     """Each patch as a QuPath tile, classed by its choice or else by its status."""
     task, names = decisions.task, ["uncertainty", *decisions.scores]
     numbers = np.column_stack([decisions.uncertainty, *decisions.scores.values()])
     numbers = numbers.astype(float).round(4)
     # QuPath keeps one colour for each class, so uncertainty shows only as a measurement.
     colours = patch_colours(decisions.choice, len(task.classes), uncertain=False)
-    with write_features(path, bounds) as writer:
+    with write_features(path, frame) as writer:
         for index in np.lexsort(decisions.corners.T).tolist():
             choice = decisions.choice[index]
             status = Status(decisions.status[index]).name.lower()
@@ -202,14 +204,14 @@ def _write_patches(path: Path, decisions: Decisions, bounds: Box) -> None:
             writer.tile(box, name, colours[index].tolist(), measurements)
 
 
-def _write_usable(path: Path, decisions: Decisions, bounds: Box) -> None:
+def _write_usable(path: Path, decisions: Decisions, frame: Box) -> None:
     """The usable patches as annotations, one for each connected piece."""
     grid, usable = decisions.grid, decisions.usable
     cells = np.zeros(grid.shape, np.uint8)
     cells[grid.cells(decisions.corners[usable])] = 1
     patch, size = (grid.patch_width, grid.patch_height), (grid.width, grid.height)
     region = shapely.transform(polygonise(cells), lambda xy: np.minimum(xy * patch, size))
-    with write_features(path, bounds) as writer:
+    with write_features(path, frame) as writer:
         for piece in shapely.get_parts(region):
             writer.region(piece, "usable", colour(0))
 

@@ -1,17 +1,17 @@
 """One slide's outcome: all that the cohort's tables and report know of it."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from qcnet.active.accuracy import RESULT as RESULT
+from qcnet.active.accuracy import Evidence
+
 STATUSES = FAILED, PARTIAL, EMPTY, OK = "failed", "partial", "empty", "ok"
 
-RESULT = ""
-"""Beside the candidates' names, that of the nuclei that were kept."""
-
-AREA, DENSITY, DISAGREEMENT = "nuclear area (µm²)", "nuclei per mm²", "disagreement"
+AREA, DENSITY, DISAGREEMENT = "nuclear area (µm²)", "nuclear density (per mm²)", "disagreement"
 
 AREA_BINS_UM2 = np.geomspace(2, 2048, 81)
 
@@ -50,6 +50,7 @@ class Summary:
         figures, sizes: For each candidate and `RESULT`; the latter counts in `AREA_BINS_UM2`.
         unfamiliar: The share of usable tissue that is unlike the scorer's training data.
         traits: What may make a slide, or a group of them, stand out from the cohort.
+        evidence: Its part in the audit of nuclei.
     """
 
     slide: str
@@ -73,6 +74,14 @@ class Summary:
     unfamiliar: float | None = None
     traits: dict[str, float] = field(default_factory=dict)
     examples: dict[str, list[Example]] = field(default_factory=dict)
+    evidence: Evidence | None = None
+
+    @classmethod
+    def restored(cls, stored: dict[str, Any]) -> Summary:
+        """From `asdict` of one, by way of JSON."""
+        examples = {kind: [Example(*e) for e in each] for kind, each in stored["examples"].items()}
+        evidence = stored["evidence"] and Evidence.restored(stored["evidence"])
+        return cls(**stored | {"examples": examples, "evidence": evidence})
 
     def figure(self, name: str, of: str = RESULT) -> float | None:
         return self.figures.get(of, {}).get(name)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from qcnet.active.accuracy import Measured
 from qcnet.core.records import Status
 from qcnet.formats.table import write_table
 from qcnet.learn.model import PROBABILITY
@@ -79,7 +80,7 @@ def slide_rows(cohort: Cohort) -> Iterator[Row]:
         row |= {
             "folder": "" if slide.status == FAILED else folder_name(slide.slide),
             "advice": advice.action,
-            "reason": " ".join(advice.reasons),
+            "reason": advice.reason,
             "uncertain_share": _ratio(slide.uncertain, patches),
         }
         if task.candidates:
@@ -110,6 +111,7 @@ def candidate_rows(cohort: Cohort) -> Iterator[Row]:
             **{key: figures.get(key) for key in ("pq", "pq_low", "pq_high", "dice")},
             **{key: round(figures[key]) if key in figures else None for key in COUNTS},
             **{key: figures.get(key) for key in (*true, "median_area_um2")},
+            **(_audited(cohort.accuracy.sets[name]) if cohort.accuracy else {}),
         }
 
 
@@ -185,6 +187,14 @@ def _patch_rows(slide: str, decisions: Decisions, scores: Sequence[str]) -> Iter
             answers[label],
             unusable,
         ]
+
+
+def _audited(measured: Measured) -> Row:
+    return {
+        f"audit_{name}{end}": found and found[part]
+        for name, found in measured._asdict().items()
+        for part, end in enumerate(("", "_low", "_high"))
+    }
 
 
 def _ratio(part: float | None, whole: float | None) -> float | None:

@@ -32,7 +32,7 @@ CLEAN = Summary("s", "ok", patches=100, tissue_mm2=1, usable_mm2=1, figures={RES
 )  # fmt: skip
 def test_each_rule_gives_its_advice_and_says_why(change, action, reason):
     advice = advise([replace(CLEAN, **change)], AdviceRules())["s"]
-    assert advice.action == action and reason in " ".join(advice.reasons)
+    assert advice.action == action and reason in advice.reason
 
 
 def test_outliers_stand_out_only_from_a_cohort_and_only_if_they_differ_by_much():

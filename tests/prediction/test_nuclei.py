@@ -21,8 +21,9 @@ from qcnet.learn.model import Model
 from qcnet.nuclei.footprints import Footprints
 from qcnet.nuclei.metrics import Matching
 from qcnet.nuclei.nuclei import Nuclei
-from qcnet.nuclei.verdicts import Expected, Overlaps, Verdicts
+from qcnet.nuclei.verdicts import Expected, Overlaps, Verdict, Verdicts
 from qcnet.study.cache import Encoder
+from qcnet.study.marks import Mark, Nucleus, Probe
 
 SIZE, INK = (512, 384), (80, 40, 110)
 
@@ -137,7 +138,7 @@ def row(lab, monkeypatch):
             )
             masks["left"][y - 6 : y + 7, x] = 0
             cv2.circle(masks["right"], (x, y), 7, 1000 + number, -1)
-    masks["right"][378:383, 300:305] = 5000
+    masks["right"][378:383, 300:308] = 5000
     for name, mask in masks.items():
         Image.fromarray(mask).save(lab.folder / f"{name}.png")
     files = {"truth": "truth.png", "candidate:left": "left.png", "candidate:right": "right.png"}
@@ -209,6 +210,27 @@ def test_a_patch_s_answer_takes_its_candidate_whole(lab, row):
     answered = verdicts[(verdicts.x > 392) & (verdicts.y < 120)]
     assert (answered.kept == (answered.candidate == "left")).all() and len(answered)
     assert not verdicts[(verdicts.x < 128) & (verdicts.y < 128)].kept.any()
+
+
+def test_an_answer_about_a_nucleus_decides_it_and_an_audit_s_only_measures(lab, row):
+    study = lab.answer(manifest := lab.manifest(row), {(0, 0): "tie"})
+    lab.predict(manifest)
+    before, frame = lab.parquet("nuclei"), frozenset([study.slides[0].identity])
+
+    def mark(index, verdict, *audit):
+        nucleus = Nucleus(*before.loc[index, ["candidate", "x", "y", "area_um2"]])
+        probe = Probe("nucleus", "a", Box(0, 0, 64, 64), (nucleus,), 1, True, *audit)
+        return Mark(probe, verdict).said(study)
+
+    audit = [mark(n, Verdict(n % 4 == 0), 1 / len(before), frame) for n in range(1, 21)]
+    study.labels.append([mark(0, Verdict.SPURIOUS), *audit], "person")
+    lab.predict(manifest)
+    assert lab.parquet("nuclei").source_id.tolist() == before.source_id[1:].tolist()
+    assert "the result has precision 0.75" in lab.report()
+    assert "Measure before you publish" not in lab.report()
+    assert {row["candidate"] for row in lab.table("candidates.csv") if row["audit_precision"]} == {
+        "left"
+    }
 
 
 @pytest.mark.parametrize(("per", "sources"), [("patch", {"left", "right"}), ("slide", {"left"})])

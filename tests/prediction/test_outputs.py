@@ -73,7 +73,10 @@ def test_no_export_stretches_the_grid(lab):
     assert np.multiply(marked, shrink) == pytest.approx(only.corners)
 
 
-def test_geojson_counts_from_the_scanned_area_and_imports_again(lab):
+@pytest.mark.parametrize(("vendor", "corner"), [(None, (768, 1024)), ("mirax", (512, 512))])
+def test_geojson_counts_from_where_qupath_does_and_imports_again(lab, monkeypatch, vendor, corner):
+    if vendor:  # no library writes MRXS
+        monkeypatch.setattr("openslide.OpenSlide.detect_format", lambda path: vendor)
     rgb = lab.painted((1024, 1280), Box(768, 1024, 128, 128))
     tiles = (
         rgb[y : y + 256, x : x + 256].tobytes() if x >= 256 and y >= 512 else b""
@@ -85,9 +88,7 @@ def test_geojson_counts_from_the_scanned_area_and_imports_again(lab):
     assert lab.predict(lab.manifest(row)) == 0
     choices = lab.column("choice")
     assert choices[768, 1024] == "high" and min(choices) == (256, 512)
-    assert [s.bounds[:2] for name, s, _ in lab.features("patches") if name == "high"] == [
-        (512, 512)
-    ]
+    assert [s.bounds[:2] for name, s, _ in lab.features("patches") if name == "high"] == [corner]
 
     for name in ("patches", "nuclei"):
         (lab.out / f"a/{name}.geojson").rename(lab.folder / f"{name}.geojson")
