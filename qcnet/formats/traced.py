@@ -20,7 +20,7 @@ class Tracing:
 
     Attributes:
         evident: They step from pixel to pixel: level, upright or, quite often, diagonal.
-        pixel: The shortest step, since some tools scale their contours to the slide.
+        pixel: The step that others are multiples of, as some tools scale contours to the slide.
     """
 
     evident: bool
@@ -38,7 +38,8 @@ class Tracing:
         shortest = np.quantile(long, 0.02, method="lower")
         fine = bool(shortest < _COARSEST_PIXEL)
         evident = fine and bool(level + diagonal > 0.9 and diagonal > 0.15)
-        return cls(evident, pixel or (shortest if fine else 1))
+        multiples = np.mean(np.abs(long / shortest - np.rint(long / shortest)) < 0.05) > 0.9
+        return cls(evident, pixel or (shortest if fine and multiples else 1))
 
 
 def cover_pixels(traced: Outlines, simple: NDArray[np.bool_], pixel: float) -> Outlines:
