@@ -1,7 +1,7 @@
 """The audit of patches: what a random sample of answers, never trained on, says about a model."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -11,10 +11,14 @@ from numpy.typing import NDArray
 
 from qcnet.core.errors import SlideError
 from qcnet.core.files import digest
-from qcnet.core.records import SlideEntry
+from qcnet.core.records import NONE, VERDICTS, SlideEntry
+from qcnet.learn.data import ActiveLearningData
+from qcnet.study.cache import Rows
 from qcnet.study.database import STORE
 from qcnet.study.identity import candidate_identity, slide_identity
 from qcnet.study.labels import LabelStore
+from qcnet.study.sampling import depths
+from qcnet.study.standing import Standing, standing, standing_answers
 
 _Z = 1.959964
 _ENOUGH_ANSWERS = 30
@@ -89,6 +93,54 @@ class Audit:
             f"{mixing} using {single.rival} everywhere ({single}).",
             *self.caveats,
         ]
+
+
+def audit_patches(
+    data: ActiveLearningData,
+    probabilities: Callable[[Rows], NDArray[np.float32]],
+    places: NDArray[np.float64],
+    round: int | None,
+) -> Audit | None:
+    """Score a model's probabilities on the audit answers, given each row's place in the sample."""
+    study, store, count = data.study, data.store, len(data.study.classes)
+    answers = {row: a.said for row, a in standing_answers(study, store).items() if a.audit}
+    found = standing(study, store, base=Standing.empty(study))
+    found = found[np.isin(found.rows, list(answers)) & study.askable[found.rows]]
+    found = found[data.table.ok[found.rows]]
+    chances = probabilities(found.rows)
+    # `none` is a miss, but says nothing of a candidate that it did not see.
+    none = found.labels == count + VERDICTS.index(NONE)
+    none &= found.offered[np.arange(len(found)), chances.argmax(axis=1)]
+    scored = none | (found.labels < count)
+    if not scored.any():
+        return None
+    found, choices = found[scored], np.where(found.offered, chances, -1)[scored].argmax(axis=1)
+
+    reached = depths(list(answers.values()))
+    depth = np.array([reached.get(slide.identity, 0) for slide in study.slides])
+    unknown = sum(not said.draw for said in answers.values())
+    depth += unknown / len(study)
+    weights = 1 / np.maximum(depth[study.slide_of[found.rows]], 1 / len(study))
+    favourite = np.bincount(found.labels, weights, count)[:count].argmax()
+    missed = int((depth[np.unique(study.slide_of[study.askable])] == 0).sum())
+    pool = data.pool()
+    waiting = int((places[pool] <= depth[study.slide_of[pool]]).sum()) * (not unknown)
+    caveats = {
+        f"It says nothing of {missed} slides that it has not drawn from.": missed,
+        f"{waiting} patches of its sample have no answer.": waiting > len(answers) / 10,
+        f"{(~found.complete).sum()} of its answers compared only some of the candidates, and "
+        "judge the choice among those.": not found.complete.all(),
+        f"For {unknown} answers, how they were drawn was not recorded. They are weighted as if "
+        "all patches had had the same chance.": unknown,
+    }
+    return Audit.of(
+        round,
+        choices == found.labels,
+        weights,
+        len(np.unique(study.slide_of[found.rows])),
+        (study.classes[favourite], found.labels == favourite),
+        (text for text, holds in caveats.items() if holds),
+    )
 
 
 def accuracy_interval(hits: NDArray[np.bool_], weights: NDArray[np.float64]) -> tuple[float, float]:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Collection, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qcnet.active.advice import Advice
-from qcnet.active.audit import Audit, answers_key, keep_audit
+from qcnet.active.audit import Audit, answers_key, audit_patches, keep_audit
 from qcnet.active.strategies import Strategy
 from qcnet.core.errors import EmptyPoolError, TooFewLabelsError, require
-from qcnet.core.records import NONE, VERDICTS, PatchId
+from qcnet.core.records import PatchId
 from qcnet.learn.checkpoints import round_of
 from qcnet.learn.data import ActiveLearningData
 from qcnet.learn.model import REJECTION, Model, Scores
@@ -22,11 +22,11 @@ from qcnet.learn.scoring import probabilities, score_rows
 from qcnet.study.cache import Rows, Values
 from qcnet.study.labels import Frame, Said, View
 from qcnet.study.memory import remember, remembered
-from qcnet.study.sampling import depths, places
+from qcnet.study.sampling import places
 from qcnet.study.splits import manifest_split
-from qcnet.study.standing import Standing, standing, standing_answers
 
 _ADVICE_PATCHES = 2000
+_SHOWN_EACH_ROUND = 200
 
 
 class Question(NamedTuple):
@@ -76,7 +76,7 @@ class Loop:
         if not self.data.simulation:
             self._thin_checkpoints()
             self.audit()
-            self.study.note_shown()
+            self.study.note_shown(_SHOWN_EACH_ROUND)
         return model
 
     def probabilities(self, rows: Rows, model: Model | None = None) -> NDArray[np.float32]:
@@ -148,7 +148,10 @@ class Loop:
         """Score the latest model on the audit answers, and keep the result for reports."""
         study, model = self.study, self.model
         answers = answers_key(self.data.store)  # first, since one may be undone meanwhile
-        audit = self._audit(model) if model and len(study.classes) > 1 else None
+        audit = None
+        if model and len(study.classes) > 1:
+            scored = partial(self.probabilities, model=model)
+            audit = audit_patches(self.data, scored, self._places, model.card.round)
         checkpoint = self.data.checkpoint if model and model.card.round is not None else None
         keep_audit(audit, answers, self.data.folder, checkpoint, study.entries)
         return audit
@@ -223,47 +226,6 @@ class Loop:
             Question(self.study.patch(row), flag, self._frame if flag else None)
             for row, flag in zip(asked.tolist(), audited.tolist(), strict=True)
         ]
-
-    def _audit(self, model: Model) -> Audit | None:
-        study, store, count = self.study, self.data.store, len(self.study.classes)
-        answers = {row: a.said for row, a in standing_answers(study, store).items() if a.audit}
-        found = standing(study, store, base=Standing.empty(study))
-        found = found[np.isin(found.rows, list(answers)) & study.askable[found.rows]]
-        found = found[self.data.table.ok[found.rows]]
-        chances = self.probabilities(found.rows, model)
-        # `none` is a miss, but says nothing of a candidate that it did not see.
-        none = found.labels == count + VERDICTS.index(NONE)
-        none &= found.offered[np.arange(len(found)), chances.argmax(axis=1)]
-        scored = none | (found.labels < count)
-        if not scored.any():
-            return None
-        found, choices = found[scored], np.where(found.offered, chances, -1)[scored].argmax(axis=1)
-
-        reached = depths(list(answers.values()))
-        depth = np.array([reached.get(slide.identity, 0) for slide in study.slides])
-        unknown = sum(not said.draw for said in answers.values())
-        depth += unknown / len(study)
-        weights = 1 / np.maximum(depth[study.slide_of[found.rows]], 1 / len(study))
-        favourite = np.bincount(found.labels, weights, count)[:count].argmax()
-        missed = int((depth[np.unique(study.slide_of[study.askable])] == 0).sum())
-        pool = self.data.pool()
-        waiting = int((self._places[pool] <= depth[study.slide_of[pool]]).sum()) * (not unknown)
-        caveats = {
-            f"It says nothing of {missed} slides that it has not drawn from.": missed,
-            f"{waiting} patches of its sample have no answer.": waiting > len(answers) / 10,
-            f"{(~found.complete).sum()} of its answers compared only some of the candidates, and "
-            "judge the choice among those.": not found.complete.all(),
-            f"For {unknown} answers, how they were drawn was not recorded. They are weighted as if "
-            "all patches had had the same chance.": unknown,
-        }
-        return Audit.of(
-            model.card.round,
-            choices == found.labels,
-            weights,
-            len(np.unique(study.slide_of[found.rows])),
-            (study.classes[favourite], found.labels == favourite),
-            (text for text, holds in caveats.items() if holds),
-        )
 
     def _thin_checkpoints(self) -> None:
         """A quick learner refits hundreds of times. Keep rounds 0, 1, 2, 4, 8… and the last."""

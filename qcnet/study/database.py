@@ -15,6 +15,8 @@ from qcnet.study import format1
 
 STUDY_FORMAT = 2
 STORE = "labels.sqlite"
+MARKER = "answered.txt"
+"""Beside a store that has answers, since SQLite takes an emptied file for a new one."""
 
 # Nothing newer than SQLite 3.34, which clusters have: so no STRICT, RETURNING or JSON functions.
 _SCHEMA = [
@@ -58,7 +60,8 @@ def transaction(path: Path, write: bool = False) -> Iterator[sqlite3.Connection]
         if write:
             path.parent.mkdir(parents=True, exist_ok=True)
         with closing(_connect(path if write or path.exists() else ":memory:")) as db:
-            if _format(db, path) < STUDY_FORMAT:
+            if (found := _format(db, path)) < STUDY_FORMAT:
+                require(found or not path.with_name(MARKER).exists(), emptied(path))
                 if not write:
                     with closing(_converted(db, path)) as converted:
                         yield converted
@@ -72,6 +75,13 @@ def transaction(path: Path, write: bool = False) -> Iterator[sqlite3.Connection]
             f"{path} cannot be used: {error}. Check that its disk is writable and has room, or "
             "restore it from a backup."
         ) from error
+
+
+def emptied(path: Path) -> str:
+    return (
+        f"{path} is empty or missing, though answers were given. Restore it from a backup, or "
+        f"delete {MARKER} to start without them."
+    )
 
 
 def _connect(path: Path | str) -> sqlite3.Connection:

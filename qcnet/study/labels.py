@@ -20,7 +20,7 @@ from qcnet.core.errors import require
 from qcnet.core.files import digest, write_text
 from qcnet.core.geometry import Grid
 from qcnet.core.records import PatchId, SlideEntry
-from qcnet.study.database import transaction
+from qcnet.study.database import MARKER, emptied, transaction
 from qcnet.study.identity import slide_identities
 
 KINDS = PATCH, NUCLEUS, FIELD = "patch", "nucleus", "field"
@@ -31,7 +31,6 @@ type Frame = frozenset[str]
 type Sight = tuple[str, str, str]
 """The identities of a slide and a candidate, and a box as text."""
 
-_MARKER = "answered.txt"
 _UNDONE = "(SELECT undoes FROM actions WHERE undoes IS NOT NULL)"
 _ANSWER = "view, x, y, label, audit, draw, frame, kind, detail"
 
@@ -103,13 +102,9 @@ class LabelStore:
     """The labels of one study. Threads and processes may share it; a write returns once on disk."""
 
     def __init__(self, path: Path):
-        self.path, self._marker = path, path.with_name(_MARKER)
-        answered = self._marker.exists()  # SQLite takes an emptied file for a new one
-        require(
-            self.revision() or not answered,
-            f"{path} is empty or missing, though answers were given. Restore it from a backup, or "
-            f"delete {_MARKER} to start without them.",
-        )
+        self.path, self._marker = path, path.with_name(MARKER)
+        answered = self._marker.exists()
+        require(self.revision() or not answered, emptied(path))
 
     def append(self, answers: Sequence[Said], source: str, who: str | None = None) -> int:
         """Record answers as one action, and return its id."""

@@ -27,6 +27,9 @@ _ROUNDING_PX = 0.3
 _COMPUTED_UM, _COMPUTED_SHARE = 1.0, 0.9
 """Computed ones may move further, or any new release or device would void every answer."""
 
+SHOWN_AT_ONCE = 2000
+"""Patches times candidates. Each takes a few milliseconds, and a table may bring a million."""
+
 say_once = cache(say)
 
 
@@ -85,15 +88,15 @@ class Matcher:
             for answer, slide in found
         ]
 
-    def note_shown(self, answers: Iterable[Said]) -> None:
-        """Record the nuclei behind answers while their files are still at hand."""
+    def note_shown(self, answers: Iterable[Said], most: int = SHOWN_AT_ONCE) -> None:
+        """Record the nuclei behind some more answers, while their files are still at hand."""
         wanted = {}
         for said in answers:
             if (slide := self.slide(said.view)) and slide.grid == said.view.grid:
                 box = slide.grid.window(said.x, said.y)
                 for name in self._same_files(said.view, slide).values():
                     wanted[_sight(slide, slide.identities[name], box)] = slide, name, box
-        self._shown(wanted)
+        self._shown(wanted, most)
 
     def settle(self) -> None:
         """Tie answers that do not say what was shown, as format 1's, to the files now given."""
@@ -201,9 +204,11 @@ class Matcher:
             known = key in sights and sights[key] in today
             self._same[key] = known and same_nuclei(then[key[0]], today[sights[key]], *limits)
 
-    def _shown(self, wanted: dict[Sight, tuple[TiledSlide, str, Box]]) -> dict[Sight, bytes]:
+    def _shown(
+        self, wanted: dict[Sight, tuple[TiledSlide, str, Box]], most: int | None = None
+    ) -> dict[Sight, bytes]:
         known, new = self._store.shown(wanted) if wanted else {}, {}
-        for sight in sorted(wanted.keys() - known.keys()):
+        for sight in sorted([each for each in wanted if each not in known][-(most or 0) :]):
             slide, name, box = wanted[sight]
             with suppress(SlideError):
                 candidate = slide.sources.open().candidates[self._task.classes.index(name)]

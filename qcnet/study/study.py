@@ -23,7 +23,7 @@ from qcnet.study.database import STORE
 from qcnet.study.identity import slide_identities
 from qcnet.study.labels import Frame, LabelStore, Said
 from qcnet.study.manifest import candidates_of, has_imports
-from qcnet.study.matcher import Matcher, say_once
+from qcnet.study.matcher import SHOWN_AT_ONCE, Matcher, say_once
 from qcnet.study.memory import named_classes as named_classes
 from qcnet.study.memory import recalled, remember, remember_slides, task_classes, with_earlier
 from qcnet.study.memory import remembered as remembered
@@ -180,10 +180,10 @@ class Study:
                 self.matcher.note_shown(said)
         return action
 
-    def note_shown(self) -> None:
-        """Record the nuclei behind any answers that lack them."""
+    def note_shown(self, most: int = SHOWN_AT_ONCE) -> None:
+        """Record the nuclei behind the latest answers that lack them."""
         history = self.labels.history() if self.task.candidates else []
-        self.matcher.note_shown(each.said for each in history if not each.undone)
+        self.matcher.note_shown((each.said for each in history if not each.undone), most)
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_tables": {}}  # a worker reads them from the cache

@@ -81,6 +81,7 @@ def test_the_truth_oracle_prefers_the_higher_dice_and_calls_near_ones_a_tie(smal
     truth, fat = (
         np.array(Image.open(tmp_path / f"data/{n}/s0.png"))[:64, :64] > 0 for n in ("truth", "fat")
     )
+    small_study.metric = "dice"
     oracle = truth_oracle(small_study)
     assert oracle.scores["dice"][0] == pytest.approx(
         [1, 2 * truth.sum() / (truth.sum() + fat.sum())]

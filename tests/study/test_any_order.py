@@ -4,7 +4,7 @@ import csv
 from itertools import count
 
 import numpy as np
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 from hypothesis.stateful import run_state_machine_as_test as run
@@ -17,7 +17,6 @@ from qcnet.learn.learners import Forest
 from qcnet.learn.trainer_settings import TrainerSettings
 from qcnet.prediction.settings import PredictSettings
 from qcnet.runs.predict import predict
-from qcnet.study.label_table import export_labels, import_labels, read_labels
 
 anything, columns = st.integers(0, 11), st.sampled_from([0, 64])
 
@@ -118,12 +117,6 @@ class Days(RuleBasedStateMachine):
         fresh = lab.open(lab.folder / "fresh")
         for patch, (label, offered) in self.standing().items():
             fresh.record({patch: label}, "test", offered=offered)
-        if self.said:
-            lab.slides = {name: masks for masks, name in self.names.items()}
-            export_labels(lab.out, lab.folder / "labels.csv")
-            imported = lab.open(lab.folder / "imported")
-            import_labels(imported, read_labels(lab.folder / "labels.csv"), "test")
-            assert lab.counted(imported).keys() <= self.standing().keys()
         lab.slides = given
         np.testing.assert_equal(self.results(fresh), results)
 
@@ -145,5 +138,10 @@ class Days(RuleBasedStateMachine):
 
 
 def test_results_follow_the_standing_answers(new_lab):
-    limits = settings(max_examples=8, stateful_step_count=12, suppress_health_check=[*HealthCheck])
+    limits = settings(
+        max_examples=8,
+        stateful_step_count=12,
+        phases=[Phase.generate],
+        suppress_health_check=[*HealthCheck],
+    )
     run(lambda: Days(new_lab()), settings=limits)

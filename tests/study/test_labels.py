@@ -1,6 +1,7 @@
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -75,6 +76,21 @@ def test_labels_are_not_moved_to_another_grid(store):
     with pytest.raises(QcnetError, match=r"100×100 px patches.*now has 50×50"):
         store.add({PATCH: "high"}, {SLIDE: Grid(1000, 800, 50, 50)}, "page")
     assert len(store.history()) == 1
+
+
+def test_a_store_emptied_while_in_use_is_not_started_afresh(store):
+    store.add({PATCH: "low"}, GRIDS, "page")
+    store.path.write_bytes(b"")
+    with pytest.raises(QcnetError, match="empty or missing"):
+        store.add({PATCH: "high"}, GRIDS, "page")
+
+
+def test_a_path_is_not_taken_for_a_uri_and_the_schema_suits_an_old_sqlite(tmp_path):
+    store = LabelStore(Path(f"/{tmp_path}/50% #1?mode=ro/labels.sqlite"))  # //, like a share
+    store.add({PATCH: "low"}, GRIDS, "page")
+    with closing(sqlite3.connect(store.path)) as db:
+        assert db.execute("SELECT count(*) FROM answers").fetchone() == (1,)
+        assert not db.execute("SELECT * FROM sqlite_master WHERE sql LIKE '%STRICT%'").fetchall()
 
 
 def test_a_newer_or_damaged_store_is_refused_untouched(store):
