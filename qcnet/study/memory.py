@@ -127,6 +127,8 @@ def study_entries(
     if bare:
         gains = gains or (beside if wanted else DEFAULT_GAINS)
         computed = {f"gain{float(gain)}": float(gain) for gain in gains}
+    elif settings.gains:
+        say_once("The slides come with their candidates, so --gains is not used.")
     if wanted:
         require(
             all(name.casefold() != OWN for each in entries for name in each.candidates),

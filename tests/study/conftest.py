@@ -32,10 +32,10 @@ class Lab:
         (self.folder / f"slide/{old}.png").rename(self.folder / f"slide/{new}.png")
         self.slides[new] = self.slides.pop(old)
 
-    def add_candidate(self, name):
+    def add_candidate(self, name, number=0):
         shutil.copytree(self.folder / "truth", self.folder / name)
         for masks in self.slides.values():
-            self.toggle(f"{name}/{masks}.png", 0, 0)
+            self.toggle(f"{name}/{masks}.png", 128 + number, 128)  # so that no file is its like
         self.candidates[name] = name
 
     def toggle(self, file, x, y):

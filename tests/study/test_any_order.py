@@ -66,7 +66,7 @@ class Days(RuleBasedStateMachine):
     @precondition(lambda self: len(self.lab.candidates) < 4 and len(self.lab.slides) == 3)
     @rule()
     def add_candidate(self):
-        self.lab.add_candidate(f"new{next(self.numbers)}")
+        self.lab.add_candidate(f"new{(number := next(self.numbers))}", number)
         self.restart()
 
     @precondition(lambda self: len(self.lab.candidates) > 2)
