@@ -43,7 +43,7 @@ class Slide:
 
     Attributes:
         mpp: Microns per pixel across and down.
-        bounds: The scanned area. QuPath counts coordinates from its corner.
+        bounds: The scanned area.
         tile_sizes: For each level, the size in its own pixels of the pieces it is decoded in.
         objective_power: The scan's nominal magnification, if recorded.
         reread: Large areas will be read twice, so more of their decoded tiles are kept.
