@@ -61,6 +61,7 @@ COMMANDS = {
         "Train a scorer from reference nuclei.",
         "qcnet.scorer.pretrain_settings:PretrainSettings",
         work="qcnet.scorer.pretrain:pretrain",
+        unused=("patch_px", "gains", "classes", "metric", "own", "candidate", "recursive"),
     ),
     "sampling": Command(
         "Compare sampling strategies with simulated users, image by image.",
