@@ -147,10 +147,11 @@ class _SettleBatchNorm(pl.Callback):
     """
 
     def on_train_end(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
-        batches = _further(trainer.train_dataloader, trainer.current_epoch)
-        with trainer.precision_plugin.forward_context():
-            count = 1 if trainer.fast_dev_run else _SETTLING_BATCHES  # type: ignore[attr-defined]
-            torch.optim.swa_utils.update_bn(islice(batches, count), module, module.device)
+        count = 1 if trainer.fast_dev_run else _SETTLING_BATCHES  # type: ignore[attr-defined]
+        batches = list(islice(_further(trainer.train_dataloader, trainer.current_epoch), count))
+        if batches:  # a generator is spent
+            with trainer.precision_plugin.forward_context():
+                torch.optim.swa_utils.update_bn(batches, module, module.device)
 
 
 def _further(loader: Any, first_epoch: int) -> Iterator[object]:

@@ -10,7 +10,7 @@ class RecordCrops(pl.Callback):
 
     def __init__(self, folder):
         self.folder = folder
-        folder.mkdir()
+        folder.mkdir(parents=True)
 
     def on_train_batch_start(self, trainer, module, batch, index):
         with (self.folder / f"rank{trainer.global_rank}").open("a") as file:

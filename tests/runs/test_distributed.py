@@ -46,6 +46,7 @@ def test_two_ranks_train_on_the_crops_of_one_and_score_each_patch_once(make_coho
     for devices in (1, 2):
         pl.seed_everything(0)
         module, folder = QCNet(0.03), tmp_path / f"devices{devices}"
+        module.configure_callbacks = list  # so that it ends as it was last scored
         before = module.trunk[0].weight.detach().clone()
         history = trainer.fit(
             module,
@@ -101,24 +102,24 @@ def test_a_cluster_predicts_the_same_though_a_worker_is_killed(make_cohort, tmp_
     assert np.array_equal(*(np.fromfile(out / "s7/nuclei.geojson", "u1") for out in (here, there)))
 
 
-def test_two_ranks_pretrain_on_the_crops_of_one(tmp_path, monkeypatch):
-    manifest = generate_cohort(tmp_path / "cohort", slides=2, size=(520, 400), workers=0)
+def test_two_ranks_pretrain_on_the_crops_of_one(tmp_path):
+    manifest = generate_cohort(tmp_path / "cohort", slides=2, size=(300, 260), workers=0)
     brief = PretrainSettings(
-        patch_px=64, width=0.04, batch_size=4, steps_per_epoch=2, crop_px=32, generated_tiles=1
+        workers=0, width=0.04, batch_size=4, steps_per_epoch=2, crop_px=32, generated_tiles=1
     )
     seen = {}
     for devices in (1, 2):
         folder = tmp_path / f"devices{devices}"
-        monkeypatch.setattr(
-            pretraining, "ShowCrops", lambda *_, at=folder: RecordCrops(at / "seen")
+        recorder = [RecordCrops(folder / "seen")]
+        settings = TrainerSettings(
+            max_epochs=2, accelerator="cpu", devices=devices, callbacks=recorder
         )
-        settings = TrainerSettings(max_epochs=2, accelerator="cpu", devices=devices)
         assert pretraining.pretrain([manifest], folder, replace(brief, trainer=settings)) == 0
         seen[devices] = sorted(
             c for path in folder.glob("seen/*") for c in path.read_text().split()
         )
         events = EventAccumulator(str(folder / "logs/pretrain")).Reload()
-        assert [event.step for event in events.Scalars("by_epoch/train_loss")] == [1, 2]
+        assert [event.step for event in events.Scalars("train_loss")] == [1, 3]
     assert seen[1] == seen[2] and len(set(seen[1])) == 16
 
 
