@@ -146,7 +146,7 @@ def _valid(batch: Batch, source: Source, tracing: Tracing) -> Batch:
             f"has an outline that crosses itself over {MAX_CROSSINGS:,} times", "Redraw it."
         )
     geometries[~traced] = repair(geometries[~traced])
-    source.repaired += np.count_nonzero(shapely.area(geometries[~traced]))
+    source.repaired += int(np.count_nonzero(shapely.area(geometries[~traced])))
     if traced.any():
         simple = (outlines.plain[changed] & ~invalid)[traced]
         geometries[traced] = cover_pixels(geometries[traced], simple, tracing.pixel * source.scale)

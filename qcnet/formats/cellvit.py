@@ -16,10 +16,10 @@ def read(source: Source) -> Iterator[Shape]:
     source.offset = source.slide.origin  # its patches are cut from the scanned area
     # The first CellViT maps names to numbers, and later ones numbers to names.
     pairs = (member(source, "type_map") or {}).items()
-    names = dict((key, name) if isinstance(name, str) else (str(name), key) for key, name in pairs)
+    names = dict((float(a), b) if isinstance(b, str) else (b, a) for a, b in pairs)
     cells = chain.from_iterable(JsonCursor(source).runs_under("cells", Cell))
     for position, cell in enumerate(cells):
         if "contour" not in cell:
             raise source.error("lists cells without outlines", "Give CellViT's cells.json.")
         kind = cell.get("type")
-        yield nucleus(cell, position, names.get(str(kind), kind))
+        yield nucleus(cell, position, names.get(kind, kind))

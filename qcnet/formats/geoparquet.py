@@ -24,7 +24,8 @@ def recognises(source: Source) -> bool:
 
 
 def read(source: Source) -> Iterator[Shape]:
-    with pq.ParquetFile(source.path, buffer_size=1 << 20, pre_buffer=False) as file:
+    with source.path.open("rb") as stored:
+        file = pq.ParquetFile(stored, buffer_size=1 << 20, pre_buffer=False)
         schema = file.schema_arrow
         geo = json.loads((file.metadata.metadata or {}).get(b"geo", "{}"))
         column = geo.get("primary_column", "geometry")

@@ -1,7 +1,8 @@
 """Writing nuclei as GeoParquet in level-0 pixels, in parts that are then joined."""
 
 import json
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -51,7 +52,7 @@ def write_nuclei(path: Path, nuclei: Nuclei, columns: Mapping[str, ArrayLike]) -
         values = column.tolist() if column.dtype.kind in "TU" or not len(column) else column
         arrays[name] = pa.array(values, kind, mask=column != column)
     table = pa.table(arrays, metadata={"geo": json.dumps(_GEO)})
-    with atomic(path) as draft, _writer(draft, table.schema) as writer:
+    with _writing(path, table.schema) as writer:
         writer.write_table(table, _ROW_GROUP)
 
 
@@ -60,13 +61,12 @@ def join_tables(parts: Sequence[Path], path: Path) -> None:
     if len(parts) == 1:
         parts[0].replace(path)
         return
-    schema = pa.unify_schemas([pq.read_schema(part) for part in parts])
-    with atomic(path) as draft, _writer(draft, schema) as writer:
+    schema = pa.unify_schemas([file.schema_arrow for file in _opened(parts)])
+    with _writing(path, schema) as writer:
         held = [schema.empty_table()]
-        for part in parts:
-            with pq.ParquetFile(part) as file:
-                held.append(file.read(use_threads=False))
-            if sum(map(len, held)) >= _ROW_GROUP or part == parts[-1]:
+        for number, file in enumerate(_opened(parts), 1):
+            held.append(file.read(use_threads=False))
+            if sum(map(len, held)) >= _ROW_GROUP or number == len(parts):
                 writer.write_table(pa.concat_tables(held, promote_options="default"))
                 del held[1:]
     for part in parts:
@@ -82,6 +82,18 @@ def renamed[T](measurements: Mapping[str, T], taken: Collection[str]) -> dict[st
     return {"source_" * clashes(name) + name: each for name, each in measurements.items()}
 
 
-def _writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
+def _opened(parts: Sequence[Path]) -> Iterator[pq.ParquetFile]:
+    for part in parts:
+        with part.open("rb") as file:  # Arrow takes some paths for addresses, and refuses others
+            yield pq.ParquetFile(file, pre_buffer=False)
+
+
+@contextmanager
+def _writing(path: Path, schema: pa.Schema) -> Iterator[pq.ParquetWriter]:
     repetitive = [name for name in ("candidate", "type", "fault") if name in schema.names]
-    return pq.ParquetWriter(path, schema, compression="zstd", use_dictionary=repetitive)
+    with (
+        atomic(path) as draft,
+        draft.open("wb") as file,
+        pq.ParquetWriter(file, schema, compression="zstd", use_dictionary=repetitive) as writer,
+    ):
+        yield writer

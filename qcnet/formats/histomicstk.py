@@ -81,11 +81,13 @@ def _outline(element: dict[str, Any]) -> msgspec.Raw | None:
             return as_text([element["points"], *element.get("holes", ())])
         case "circle":
             unit, width, height = _CIRCLE, 2 * element["radius"], 2 * element["radius"]
-        case "rectangle" | "ellipse" as kind:
-            unit = _CORNERS if kind == "rectangle" else _CIRCLE
+        case "rectangle" | "rectanglegrid" | "ellipse" as kind:
+            unit = _CIRCLE if kind == "ellipse" else _CORNERS
             width, height = element["width"], element["height"]
-        case _:
+        case "polyline" | "point" | "arrow" | "heatmap" | "griddata" | "image" | "pixelmap":
             return None
+        case other:
+            raise ValueError(f"no element has the type {other!r}")
     with np.errstate(all="ignore"):  # coordinates that are not finite are refused later
         points = (unit.real * float(width) + 1j * unit.imag * float(height)) / 2
         points = points * np.exp(1j * element.get("rotation", 0)) + complex(*element["center"][:2])

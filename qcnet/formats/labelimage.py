@@ -71,7 +71,7 @@ class LabelImage:
             with suppress(UnreadableRegionError):
                 for window in _windows(self._stored(place)):
                     samples.append(window)
-                    steps += np.count_nonzero(window[1:] != window[:-1])
+                    steps += int(np.count_nonzero(window[1:] != window[:-1]))
                     if steps > _ENOUGH_STEPS or len(samples) == _MOST_SAMPLES:
                         return Meaning.of(samples, self._threshold, str(self.path))
         return Meaning.of(samples, self._threshold, str(self.path))

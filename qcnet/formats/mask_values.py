@@ -54,7 +54,7 @@ class Meaning:
         # A lone negative value is a filler, or the lines that a watershed draws.
         blanks = (-1, *negative) if len(negative) <= 1 else ()
         marks = np.setdiff1d(values, [0, *blanks])
-        return cls(name, None, blanks, len(marks) <= 1 and np.isin(marks, _BINARY_VALUES).all())
+        return cls(name, None, blanks, len(marks) <= 1 and set(marks) <= set(_BINARY_VALUES))
 
     def labels(self, values: NDArray[Any]) -> Labels:
         if self.cut is not None or values.dtype.kind == "b":
@@ -78,7 +78,7 @@ def _ramps(lines: Sequence[NDArray[Any]]) -> int:
     count = 0
     for line in lines:
         for step in (line[1:] > line[:-1], line[1:] < line[:-1]):
-            count += np.count_nonzero(step[1:] & step[:-1])
+            count += int(np.count_nonzero(step[1:] & step[:-1]))
     return count
 
 

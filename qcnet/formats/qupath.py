@@ -150,8 +150,9 @@ class _Reader:
             role = _ROLES[kind]
             # HoVer-NeXt's nuclei are tiles. A true tile has an id, or four corners.
             if kind == "tile" and key is None and "objectType" in properties:
-                traced = str(properties.get("Name")).startswith("Nuc ")
-                role = Role.NUCLEUS if traced or bytes(outline).count(b",") > 9 else role
+                numbered = str(properties.get("Name")).startswith("Nuc ")
+                if traced := numbered or bytes(outline).count(b",") > 9:
+                    role = Role.NUCLEUS
             key = self._position if key is None else key
             return _described(Shape(role, outline, key, traced=traced), properties)
         self._source.skipped[skipped] += 1
@@ -186,7 +187,7 @@ def _parts(shape: Shape, geometry: dict[str, Any], properties: dict[str, Any]) -
     """An annotation, or each polygon of one that gathers many, as CellViT's does for a class."""
     if shape.role is Role.ANNOTATION and geometry["type"] == "MultiPolygon":
         parts = msgspec.json.decode(as_text(shape.outline), type=list[msgspec.Raw])
-        if shape.type or len(parts) > _MOST_LOBES:
+        if properties.get("classification") or len(parts) > _MOST_LOBES:
             traced = None if properties.keys() == {"objectType", "classification"} else False
             for number, part in enumerate(parts):
                 key = f"{shape.id}:{number}"

@@ -71,10 +71,13 @@ def _dat(source: Source) -> Iterator[Shape]:
             raise source.error(f"has an impossible scale, {source.scale:g}")
     elif source.slide.whole_slide:
         source.scale = MODEL_MPP / source.slide.mpp
+    room = source.path.stat().st_size
     for key, cell in found.items():
         # Only plain values are kept: a pickle's list may hold itself.
         row = {name: each for name, each in cell.items() if isinstance(each, int | float | str)}
         if not isinstance(contour := cell["contour"], np.ndarray):
             contour = np.array([(float(x), float(y)) for x, y in contour])
         ring = contour.reshape(-1, 2).ravel().tolist()
+        if (room := room - len(ring) - len(cell)) < 0:
+            raise source.error("uses the same values for many nuclei")
         yield described(Shape(Role.NUCLEUS, [[ring]], key, traced=True), row)

@@ -87,7 +87,7 @@ class _Sorter:
             roles, bounds = batch.roles, batch.outlines.bounds
             centres = (bounds[:, :2] + bounds[:, 2:]) / 2
             small = (roles == Role.ANNOTATION) & (self._width(bounds) <= SURE_NUCLEUS_UM)
-            self._source.skipped["tiles"] += np.count_nonzero(roles == Role.TILE)
+            self._source.skipped["tiles"] += int((roles == Role.TILE).sum())
             for role in (Role.ANNOTATION, Role.NEGATIVE, Role.EXTENT):
                 if (held := (roles == role) & ~small).any():
                     self._held[role].append(batch[held])

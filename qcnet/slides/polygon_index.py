@@ -5,6 +5,7 @@ nucleus, in the source's order. The second has their bounds, sorted by band and 
 """
 
 import json
+import mmap
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
@@ -128,11 +129,11 @@ class PolygonIndex:
     @contextmanager
     def _mapped(self) -> Iterator[tuple[Any, Any]]:
         try:
-            with pa.memory_map(str(self.path)) as file:
-                whole = file.read_buffer()
-                length = min(int.from_bytes(whole[-8:].to_pybytes()), len(whole))
-                yield pa.ipc.open_file(whole[:length]), pa.ipc.open_file(whole[length:-8])
-        except (pa.ArrowException, OSError) as error:
+            with self.path.open("rb") as file:  # the map lasts as long as any view of it
+                whole = pa.py_buffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+            length = min(int.from_bytes(whole[-8:].to_pybytes()), len(whole))
+            yield pa.ipc.open_file(whole[:length]), pa.ipc.open_file(whole[length:-8])
+        except (pa.ArrowException, OSError, ValueError) as error:
             raise SlideError(
                 f"{self.path} cannot be read: {error}. Delete it, and it will be made again."
             ) from error

@@ -151,6 +151,7 @@ def test_coco_results_are_chosen_by_the_slides_name_and_runs_may_span_columns(nu
         ([result(counts=[5, 5])], "do not add up"),
         ([{"image_id": 1, "bbox": [0, 0, 5, 5]}], "boxes, not outlines"),
         ({"name": "a-nuclei-bbox", "elements": []}, "boxes, not outlines"),
+        ({"elements": [{"type": "Polyline"}]}, "type 'Polyline'"),
         ({"type_map": {}, "cells": [{"centroid": [1, 1]}]}, "cells.json"),
         ({"wsi_metadata": {}}, "'cells' is missing"),
         ([feature(0, measurements={str(n): 1 for n in range(2001)})], "2,000 names"),
@@ -181,6 +182,13 @@ def test_pickles_are_read_without_running_what_they_name(cells, slide, nuclei, t
     with pytest.raises(SlideError, match=r"b\.npy holds Python objects"):
         nuclei("b.npy")
     assert not trap.path.exists()
+
+
+def test_small_pickle_cannot_stand_for_endless_vertices(nuclei, tmp_path):
+    cell = {"contour": np.ones((100_000, 2), np.uint8)}
+    (tmp_path / "a.dat").write_bytes(pickle.dumps(dict.fromkeys(range(10_000), cell)))
+    with pytest.raises(SlideError, match="same values for many"):
+        nuclei("a.dat")
 
 
 def test_dat_that_states_its_resolution_is_scaled(nuclei, tmp_path):

@@ -1,3 +1,4 @@
+import io
 import json
 
 import numpy as np
@@ -8,11 +9,16 @@ from qcnet.formats.geoparquet_writer import COLUMNS, join_tables, renamed, write
 from qcnet.nuclei.nuclei import Nuclei
 
 
+def read(path):
+    return pq.ParquetFile(io.BytesIO(path.read_bytes())).read()
+
+
 def test_parts_with_different_measurements_join_into_one_table(tmp_path):
+    (tmp_path := tmp_path / "a:b \udce9").mkdir()  # a name that Arrow itself refuses
     boxes = shapely.box([100, 200.25, 300], 0, [110, 210.25, 310], 8)
     parts = [tmp_path / f".{number}.partial" for number in range(3)]
     write_nuclei(parts[0], Nuclei.of(), {"candidate": [], "area_um2": [], "confidence": []})
-    assert pq.read_table(parts[0]).equals(COLUMNS.empty_table())
+    assert read(parts[0]).equals(COLUMNS.empty_table())
     first = Nuclei.of(boxes[:2], ["7", "8"], ["tumeur é", ""], {"confidence": [0.9, np.nan]})
     chances = np.float32([0.25, np.nan])
     write_nuclei(parts[1], first, {"candidate": ["a", "b"], "area_um2": 5.0, "confidence": chances})
@@ -20,7 +26,7 @@ def test_parts_with_different_measurements_join_into_one_table(tmp_path):
     write_nuclei(parts[2], second, {"candidate": "b", "area_um2": [6.0], "confidence": 0.5})
     join_tables(parts, path := tmp_path / "nuclei.parquet")
     assert list(tmp_path.iterdir()) == [path]
-    assert list(pq.read_table(path).to_pydict().items()) == [
+    assert list(read(path).to_pydict().items()) == [
         ("candidate", ["a", "b", "b"]),
         ("source_id", ["7", "8", "9"]),
         ("x", [105, 205.25, 305]),
@@ -32,7 +38,7 @@ def test_parts_with_different_measurements_join_into_one_table(tmp_path):
         ("source_confidence", [0.9, None, None]),
         ("Area µm^2", [None, None, 3]),
     ]
-    geo = json.loads(pq.read_metadata(path).metadata[b"geo"])
+    geo = json.loads(read(path).schema.metadata[b"geo"])
     described = {"encoding": "WKB", "geometry_types": [], "crs": None}
     assert geo["columns"][geo["primary_column"]] == described
 

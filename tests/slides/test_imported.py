@@ -233,7 +233,7 @@ def test_quip_keeps_slide_coordinates_and_tile_extents(slide, tmp_path):
 def test_processes_and_threads_share_one_import(slide, tmp_path):
     path = tmp_path / "nuclei.json"
     path.write_text(json.dumps([feature(square(12 * i, 0)) for i in range(300)]))
-    arguments = path, slide, tmp_path / "cache 100% #1?"
+    arguments = path, slide, tmp_path / "cache 100% #1? \udce9"
     context = multiprocessing.get_context("spawn")
     workers = [context.Process(target=open_import, args=arguments) for _ in range(2)]
     for worker in workers:
