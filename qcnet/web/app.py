@@ -7,9 +7,10 @@ from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import PlainTextResponse
 from fastapi.staticfiles import StaticFiles
+from fastapi.telemetry import TelemetryConfig
 
 from qcnet.core.errors import QcnetError
-from qcnet.web import changing, reading
+from qcnet.web import answer_routes, slide_routes
 from qcnet.web.session import Session
 
 STATIC = Path(__file__).parent / "static"
@@ -18,10 +19,12 @@ STATIC = Path(__file__).parent / "static"
 def create_app(session: Session) -> FastAPI:
     """The routes over one session. Serve it only behind a `Guard`."""
     mimetypes.add_type("text/javascript", ".js")  # the Windows registry may say otherwise
-    app = FastAPI(openapi_url=None)
+    # Or a variable set for other services could send slides' names off the machine.
+    quiet: TelemetryConfig = {"tracing": False, "metrics": False, "logs": False}
+    app = FastAPI(openapi_url=None, telemetry=quiet | {"auto_configure": False})
     app.state.session = session
-    app.include_router(reading.router, prefix="/api")
-    app.include_router(changing.router, prefix="/api")
+    app.include_router(slide_routes.router, prefix="/api")
+    app.include_router(answer_routes.router, prefix="/api")
     app.mount("/", StaticFiles(directory=STATIC, html=True))
 
     @app.exception_handler(QcnetError)

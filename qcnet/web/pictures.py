@@ -1,34 +1,40 @@
 """Tissue, outlines and maps as the bytes that the page draws."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping, Sequence
 
+import cv2
 import numpy as np
 import shapely
 from numpy.typing import NDArray
 
 from qcnet.core.errors import require
 from qcnet.core.geometry import Box, Size
-from qcnet.imaging import overlay
-from qcnet.nuclei.candidate import Candidate
-from qcnet.nuclei.raster import rings_of
-from qcnet.prediction.decisions import Decisions
+from qcnet.imaging.overlay import colour
+from qcnet.imaging.resize import resize
+from qcnet.nuclei.footprints import Footprints, owned_rings
+from qcnet.nuclei.metrics import is_missed
+from qcnet.nuclei.nuclei import Nuclei, Outlines
 from qcnet.slides.reader import Slide
-from qcnet.study.manifest_labels import UNLABELLED, Codes
+from qcnet.slides.salvage import read_around_damage
 from qcnet.study.slide import TiledSlide
+
+type Groups = Sequence[Outlines]
+"""Lines to draw, as an array of geometry for each colour."""
 
 TILE_PX = 512
 BLOCK_MICRONS = 128
 """Outlines are sent in squares of about this side."""
 
 NO_TISSUE, NO_VALUE = 255, 254
-"""In a map of one byte for each patch."""
+"""In a map of bytes for each patch."""
 
-_SURROUND = 0.1
-"""A question shows this share of a patch's side around it."""
+_AGREEING_IOU = 0.7
+_CROSS_MICRONS = 1.2 * np.array([(-1, -1), (1, 1), (0, 0), (1, -1), (-1, 1)])
 
 
-def jpeg(rgb: NDArray[np.uint8]) -> bytes:
-    return overlay.jpeg(rgb, quality=88)
+def tissue(slide: Slide, box: Box, longest_px: int) -> NDArray[np.uint8]:
+    """A box, shrunk if it is larger than `longest_px` either way. Damaged tiles are left white."""
+    return read_around_damage(slide, box, _fitted(box, longest_px))[0]
 
 
 def tile(slide: Slide, halvings: int, column: int, row: int) -> NDArray[np.uint8]:
@@ -36,8 +42,18 @@ def tile(slide: Slide, halvings: int, column: int, row: int) -> NDArray[np.uint8
     require(0 <= halvings <= (max(slide.size) // TILE_PX).bit_length(), "There is no such level.")
     scale = 1 << halvings
     box = _square(slide, column, row, TILE_PX * scale)
-    size: Size = -(-box.width // scale), -(-box.height // scale)
-    return slide.read(Box(box.x, box.y, size[0] * scale, size[1] * scale), size)
+    width, height = -(-box.width // scale), -(-box.height // scale)
+    return tissue(slide, Box(box.x, box.y, width * scale, height * scale), max(width, height))
+
+
+def outlined(slide: Slide, box: Box, side: int, drawn: Mapping[int, Nuclei]) -> NDArray[np.uint8]:
+    """A box as a square picture, with some candidates' nuclei, each in its colour."""
+    rgb = resize(tissue(slide, box, side), (side, side)).copy()
+    for candidate, nuclei in drawn.items():
+        lines = (shapely.get_coordinates(ring) - box[:2] for ring in rings(nuclei.outlines))
+        sixteenths = [(16 * side * line / box.size - 8).astype(np.int32) for line in lines]
+        cv2.polylines(rgb, sixteenths, True, colour(candidate), 2, cv2.LINE_AA, shift=4)
+    return rgb
 
 
 def block_side(slide: TiledSlide) -> int:
@@ -49,47 +65,60 @@ def block(slide: TiledSlide, column: int, row: int) -> Box:
     return _square(slide.sources.open().slide, column, row, block_side(slide))
 
 
-def surroundings(window: Box) -> Box:
-    return window.grown(round(_SURROUND * window.width))
+def rings(outlines: Outlines) -> Outlines:
+    return owned_rings(outlines)[0]
 
 
-def outlines(candidates: Iterable[Candidate], box: Box) -> bytes:
-    """The nuclei that reach into a box, as little-endian float32.
+def crosses(centres: NDArray[np.float64], slide: TiledSlide) -> Outlines:
+    return np.asarray(shapely.linestrings(centres[:, None] + _CROSS_MICRONS / slide.mpp), object)
 
-    For each candidate: its number of rings, each ring's number of points, and then every point's
-    x and y, counted from the box's corner.
+
+def differences(panels: Sequence[Nuclei], box: Box, slide: TiledSlide) -> list[Groups]:
+    """For each panel: the nuclei that all agree on, its others, and those it has nothing for."""
+    every, size = Nuclei.joined(panels), _fitted(box, 1024)
+    panel = np.repeat(np.arange(len(panels)), [len(each) for each in panels])
+    footprints = Footprints.of(every.outlines, box, size)
+    (first, second, pixels), areas = footprints.shared(), footprints.areas
+    iou = pixels / (areas[first] + areas[second] - pixels)
+    best, covered = np.zeros((2, len(every), len(panels)))
+    for own, other in ((first, second), (second, first)):
+        np.maximum.at(best, (own, panel[other]), iou)
+        np.add.at(covered, (own, panel[other]), pixels)
+    best[np.arange(len(every)), panel] = len(panels) > 1
+    agreed = (best > _AGREEING_IOU).all(axis=1)
+    return [
+        [
+            rings(every.outlines[(panel == own) & agreed]),
+            rings(every.outlines[(panel == own) & ~agreed]),
+            crosses(every[(panel != own) & is_missed(covered[:, own], areas)].centres, slide),
+        ]
+        for own in range(len(panels))
+    ]
+
+
+def packed(groups: Groups, box: Box) -> bytes:
+    """Lines as little-endian float32, with points counted from the corner of a box.
+
+    First comes the number of groups. Then for each: its number of lines, each line's number of
+    points, and every point's x and y.
     """
-    parts: list[NDArray[np.number]] = [np.empty(0)]
-    for candidate in candidates:
-        rings = rings_of(candidate.nuclei(box).outlines)
-        points = shapely.get_coordinates(rings) - (box.x, box.y)
-        parts += [np.array([len(rings)]), shapely.get_num_coordinates(rings), points.ravel()]
+    parts: list[NDArray[np.number]] = [np.array([len(groups)])]
+    for lines in groups:
+        points = shapely.get_coordinates(lines) - (box.x, box.y)
+        parts += [np.array([len(lines)]), shapely.get_num_coordinates(lines), points.ravel()]
     return np.concatenate(parts, dtype="<f4").tobytes()
 
 
-def label_map(slide: TiledSlide, labels: Codes) -> bytes:
-    """A byte for each cell of the grid, row by row: its label's position in the study's answers."""
-    return _on_grid(slide, np.where(labels == UNLABELLED, NO_VALUE, labels), NO_TISSUE)
-
-
-def score_map(slide: TiledSlide, decisions: Decisions, uncertain_above: float) -> bytes:
-    """Six bytes for each cell of the grid, row by row.
-
-    They are its red, green and blue in the heatmap, the model's choice, and that choice's
-    probability and estimated quality in percent.
-    """
-    quality = np.full(len(slide), np.nan) if decisions.quality is None else decisions.quality
-    shares = np.c_[decisions.probabilities.max(axis=1), quality]
-    percents = np.nan_to_num(np.round(100 * shares.clip(0, 1)), nan=NO_VALUE)
-    choice = np.where(decisions.classed, decisions.choice, NO_VALUE)
-    return _on_grid(slide, np.c_[decisions.colours(uncertain_above), choice, percents], NO_TISSUE)
-
-
-def _on_grid(slide: TiledSlide, values: NDArray[np.number], blank: int) -> bytes:
-    grid = slide.grid
-    cells = np.full((*grid.shape, *values.shape[1:]), blank, np.uint8)
-    cells[grid.cells(slide.corners)] = values
+def on_grid(slide: TiledSlide, values: NDArray[np.number]) -> bytes:
+    """Each patch's bytes in its cell of the grid, row by row. Below 0 or NaN is `NO_VALUE`."""
+    cells = np.full((*slide.grid.shape, *values.shape[1:]), NO_TISSUE, np.uint8)
+    cells[slide.grid.cells(slide.corners)] = np.where(values >= 0, values, NO_VALUE)
     return cells.tobytes()
+
+
+def _fitted(box: Box, longest_px: int) -> Size:
+    scale = max(1.0, max(box.size) / longest_px)
+    return max(1, round(box.width / scale)), max(1, round(box.height / scale))
 
 
 def _square(slide: Slide, column: int, row: int, side: int) -> Box:

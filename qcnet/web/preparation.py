@@ -27,7 +27,9 @@ class Preparation:
     """
 
     def __init__(self, entries: Sequence[SlideEntry], folder: Path, settings: LabelSettings):
-        self.entries, self._folder, self._settings = entries, folder, settings
+        # Those labelled on earlier days come first, so that no round is fitted without them.
+        self.entries = sorted(entries, key=lambda entry: not entry.earlier)
+        self._folder, self.settings = folder, settings
         self.ready: list[SlideEntry] = []
         self.empty: set[str] = set()
         self.failures: dict[str, str] = {}
@@ -45,27 +47,29 @@ class Preparation:
             self.current, self.finished = set(), done == len(self.entries)
             size = size * 2 if time.monotonic() - start < _BATCH_SECONDS else max(1, size // 2)
             yield
-        if len(self.failures) == len(self.entries):
+        if all(entry.earlier or entry.id in self.failures for entry in self.entries):
             raise NoSlidesError(next(iter(self.failures.values())))
         require(self.ready, "No slide has any tissue, so the pool is empty. Check the slides.")
 
     def study_of(self, admitted: Sequence[SlideEntry]) -> Study:
         """A study of slides whose alignment has been checked already."""
-        return Study(admitted, self._folder, replace(self._settings, check_alignment=False))
+        return Study(admitted, self._folder, replace(self.settings, check_alignment=False))
 
     def _prepare(self, batch: Sequence[SlideEntry]) -> None:
         # A study takes its classes from its entries, so one that lacks some needs company.
         widest = max(self.entries, key=lambda entry: len(entry.candidates))
         alike = all(list(entry.candidates) == list(widest.candidates) for entry in batch)
         company = [] if alike or widest in batch else [widest]
-        study = Study([*company, *batch], self._folder, self._settings)
+        study = Study([*company, *batch], self._folder, self.settings)
         self.failures.update(study.failures)
         wanted = {entry.id for entry in batch} - self.failures.keys()
         slides = [slide for slide in study.slides if slide.id in wanted]
         self.empty.update(slide.id for slide in slides if not len(slide))
         if entries := [slide.entry for slide in slides if len(slide)]:
             study = self.study_of(entries)
-            study.table(self._settings.learner.encoder(study))
+            study.table(self.settings.learner.encoder(study))
+            for slide in study.slides:
+                slide.identities  # noqa: B018 (or the first answer would wait for them)
             self.failures.update(study.failures)
             self.ready.extend(entry for entry in entries if entry.id not in study.failures)
 

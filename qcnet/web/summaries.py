@@ -1,52 +1,75 @@
-"""What the page is told about the study, its slides and its answers, as plain values."""
+"""What the page is told about the study and its slides. `static/types.d.ts` has the shapes."""
 
 from collections.abc import Sequence
-from typing import Any
+from functools import lru_cache
 
 import numpy as np
+from numpy.typing import NDArray
 
 from qcnet.core.progress import running
-from qcnet.core.records import PatchId
+from qcnet.core.records import ARTEFACT
 from qcnet.experiments.users import Rules
-from qcnet.imaging.heatmap import EXCLUDED, UNJUDGED, patch_colours
+from qcnet.imaging.heatmap import EXCLUDED, UNJUDGED, cause_colour, patch_colours
 from qcnet.imaging.overlay import colour
-from qcnet.study.manifest_labels import UNLABELLED
+from qcnet.learn.model import QUALITY
+from qcnet.prediction.cell_types import type_colour
+from qcnet.prediction.decisions import PQ, Decisions
+from qcnet.prediction.results import is_current
+from qcnet.prediction.slide_export import patch_mm2
+from qcnet.study.labels import login
 from qcnet.study.slide import TiledSlide
-from qcnet.web import pictures
+from qcnet.study.standing import UNLABELLED
+from qcnet.web.questions import Json
 from qcnet.web.session import Session
 
-Json = dict[str, Any]
-
-PAGE_ANSWERS = 48
-
+_HALF_WIDTHS = (0.1, 0.05, 0.04, 0.03, 0.02, 0.01)
 _VERDICT_COLOURS = ((255, 255, 255), (20, 20, 20), EXCLUDED)
 
 
 def state(session: Session) -> Json:
     """All that changes while the page is open. Each tab asks for it every second."""
-    desk, coach, preparation = session.desk, session.coach, session.preparation
-    labels, card, audit = desk.labels(), coach.card, coach.audit
-    given = labels[labels != UNLABELLED]
+    labelling, learning = session.labelling, session.learning
+    labels, audit = labelling.labels(), learning.audit
+    model = labelling.loop.model if labelling.is_ready else None
+    card, report = model and model.card, (session.folder / "report.html").is_file()
     return {
         "run": session.run,
-        "revision": desk.revision,
-        "scored": coach.publications,
+        "revision": labelling.revision,
+        "answered": labelling.answered,
+        "scored": learning.publications,
         "name": session.folder.name,
-        "study": _study(session) if desk.is_ready else None,
-        "slides": {"ready": len(desk.slides), "all": len(session.entries)},
-        "preparing": not preparation.finished,
+        "who": session.settings.who or login(),
+        "study": _study(session) if labelling.is_ready else None,
+        "slides": {"ready": len(labelling.slides), "all": len(session.entries)},
+        "preparing": not session.preparation.finished,
         "patches": len(labels),
-        "labels": np.bincount(given).tolist(),
-        "skipped": len(desk.queue.skipped),
+        "labels": np.bincount(labels[labels != UNLABELLED]).tolist(),
+        "fractions": _cohort_fractions(session, labelling.answered, learning.publications),
+        "cellTypes": [
+            {"text": name, "colour": _css([type_colour(name, learning.policy)])[0]}
+            for name in session.layers.types
+        ],
         "model": {
             "learner": session.settings.learner.name,
             "fitted": card and {"kind": card.kind, "round": card.round, "labels": card.labels},
-            "busy": coach.busy,
-            "unlearnt": desk.unlearnt,
-            "note": coach.note,
+            "busy": learning.busy,
+            "unlearnt": labelling.unlearnt,
+            "advice": learning.advice and learning.advice.sentence,
+            "note": learning.note or session.probing.note,
         },
-        "audit": audit and vars(audit) | {"sentences": audit.sentences()},
-        "export": session.export.outcome._asdict(),
+        "audit": audit
+        and {
+            "name": "Agreement",
+            "value": audit.accuracy,
+            "low": audit.low,
+            "high": audit.high,
+            "count": audit.count,
+            # The first sentence repeats the figure, and the second is about mixing candidates.
+            "findings": audit.sentences()[1 if labelling.loop.study.task.candidates else 2 :],
+        },
+        "accuracy": _accuracy(session),
+        "export": session.export.outcome._asdict()
+        | {"report": report, "current": report and is_current(session.folder)},
         "progress": running(),
     }
 
@@ -56,7 +79,9 @@ def slide_list(session: Session) -> list[Json]:
     preparation, listed = session.preparation, []
     for number, entry in enumerate(session.entries):
         row: Json = {"number": number, "id": entry.id, "status": "waiting", "doubt": [-1]}
-        if slide := session.desk.slides.get(entry.id):
+        if entry.earlier:
+            row |= {"status": "earlier", "doubt": [-3]}
+        elif slide := session.labelling.slides.get(entry.id):
             row |= {"status": "ready", "heldOut": entry.split == "test"} | _tally(session, slide)
         elif entry.id in preparation.failures:
             row |= {"status": "failed", "doubt": [-2]}
@@ -68,107 +93,140 @@ def slide_list(session: Session) -> list[Json]:
     return sorted(listed, key=lambda row: row.pop("doubt"), reverse=True)
 
 
-def uncertain_share(session: Session, slide: TiledSlide) -> float | None:
-    """Of a slide's patches, once a model has scored it."""
-    return _tally(session, slide).get("uncertain")
-
-
-def slide_frame(session: Session, number: int) -> Json:
-    """What the viewer needs to lay out a slide. Nothing else of the file's properties is sent."""
-    slide = session.slide(number)
+def slide_summary(session: Session, slide: TiledSlide) -> Json:
+    """The shares of a slide that are uncertain, unusable by each cause, and of each class."""
+    names, causes = _causes(session, slide)
     return {
-        "number": number,
-        "id": slide.id,
-        "size": [slide.grid.width, slide.grid.height],
-        "patch": [slide.grid.patch_width, slide.grid.patch_height],
-        "bounds": slide.sources.open().slide.bounds,
-        "mpp": slide.mpp,
-        "tile": pictures.TILE_PX,
-        "block": pictures.block_side(slide),
+        "uncertain": _tally(session, slide)["uncertain"],
+        "causes": [
+            {"name": name, "colour": _css([cause_colour(name)])[0], "share": np.mean(causes == k)}
+            for k, name in enumerate(names)
+        ],
+        "fractions": _fractions(session, [slide]),
     }
 
 
-def question(session: Session, patch: PatchId) -> Json:
-    """A patch to show, with nothing that tells of the model's guess or of an audit."""
-    slide = session.desk.slides[patch.slide]
-    window = slide.grid.window(patch.x, patch.y)
-    return {
-        "slide": session.numbers[patch.slide],
-        "id": patch.slide,
-        "x": patch.x,
-        "y": patch.y,
-        "box": slide.grid.box(patch.x, patch.y),
-        "view": pictures.surroundings(window),
-        "mpp": slide.mpp[0],
-    }
+def score_columns(session: Session, slide: TiledSlide) -> NDArray[np.floating] | None:
+    """Seven numbers for each patch, once a model has scored them.
 
-
-def answer_list(session: Session, label: int | None, start: int) -> Json:
-    """A page of the answers that stand, newest first."""
-    loop = session.desk.loop
-    names = loop.study.answers
-    standing = [each for each in loop.data.store.latest().values() if each.label in names]
-    found = [
-        each
-        for each in sorted(standing, key=lambda each: -each.action)
-        if label in (None, names.index(each.label)) and loop.study.row(each.patch) is not None
-    ]
-    sizes = np.bincount([each.action for each in standing])
-    page = [
-        question(session, each.patch)
-        | {
-            "label": (code := names.index(each.label)),
-            "shown": shown_order(session, each.patch).index(code),
-            "action": each.action,
-            "together": int(sizes[each.action]),
-            "time": each.time,
-        }
-        for each in found[start : start + PAGE_ANSWERS]
-    ]
-    return {"total": len(found), "step": PAGE_ANSWERS, "answers": page}
-
-
-def shown_order(session: Session, patch: PatchId) -> list[int]:
-    """For each choice in a question, its position in the study's answers.
-
-    Candidates are shuffled, the same way whenever this patch is shown. All else keeps its place.
+    They are its red, green and blue in the heatmap, the model's choice, that choice's probability
+    and estimated quality in percent, and why it is unusable, as a position in the summary's causes.
     """
-    study = session.desk.loop.study
-    rng = np.random.default_rng([session.settings.seed, patch.x, patch.y, *patch.slide.encode()])
-    order = rng.permutation(len(session.desk.slides[patch.slide].entry.candidates)).tolist()
-    return [*order, *range(len(order), len(study.answers))]
+    if (decisions := _decisions(session, slide)) is None:
+        return None
+    quality = decisions.of_choice(PQ if _metric(session) == "PQ" else QUALITY)
+    shares = np.c_[
+        decisions.probabilities.max(axis=1),
+        np.full(len(slide), np.nan) if quality is None else quality,
+    ]
+    colours = decisions.colours(session.learning.policy.uncertain_above)
+    choice = np.where(decisions.usable, decisions.choice, -1)
+    return np.c_[colours, choice, np.round(100 * shares.clip(0, 1)), _causes(session, slide)[1]]
+
+
+def _accuracy(session: Session) -> Json | None:
+    """The result's measured figures, and how many more answers each width of F1 would need."""
+    if (accuracy := session.probing.accuracy) is None:
+        return None
+    figures = zip(("Precision", "Recall", "F1"), accuracy.sets[""], strict=True)
+    share = session.probing.audit_share or 1
+    needed = {width: accuracy.more_answers(width) for width in _HALF_WIDTHS}
+    return {
+        "count": accuracy.answers,
+        "figures": [{"name": name} | each._asdict() for name, each in figures if each],
+        "needed": {width: more and round(more / share) for width, more in needed.items()},
+    }
+
+
+def _decisions(session: Session, slide: TiledSlide) -> Decisions | None:
+    scored = session.learning.scored.get(slide.id)
+    return scored.decisions if scored else None
+
+
+def _metric(session: Session) -> str:
+    loop = session.labelling.loop
+    return "PQ" if loop.study.metric == "pq" and loop.model and loop.model.judges_nuclei else "Dice"
 
 
 def _study(session: Session) -> Json:
-    study = session.desk.loop.study
-    count = len(study.classes)
-    classes = np.arange(count)
+    loop = session.labelling.loop
+    task, count = loop.study.task, len(loop.study.classes)
     return {
+        "task": task.name,
+        "metric": _metric(session),
         "classes": count,
-        "tiles": study.tiles,
-        "fewUncertain": Rules.uncertainty,
-        "outlined": bool(study.slides[0].entry.candidates),
-        "answers": study.answers,
+        "answers": task.answers,
         "colours": _css([*map(colour, range(count)), *_VERDICT_COLOURS]),
-        "uncertain": _css(patch_colours(classes, count, not study.tiles, study.tiles).tolist()),
-        "rejected": _css(patch_colours(classes, count, False, rejected=True).tolist()),
+        "uncertain": _css(
+            patch_colours(np.arange(count), count, *task.shading(True, False)).tolist()
+        ),
+        "rejected": _css(patch_colours(np.arange(count), count, False, rejected=True).tolist()),
         "unjudged": _css([UNJUDGED])[0],
+        "fewUncertain": Rules.uncertainty,
+        "judgesNuclei": bool(loop.model and loop.model.judges_nuclei),
     }
 
 
 def _tally(session: Session, slide: TiledSlide) -> Json:
-    unanswered = session.desk.labels(slide) == UNLABELLED
-    tally: Json = {"patches": len(slide), "labels": int((~unanswered).sum()), "doubt": [0]}
-    if scores := session.desk.loop.scores.get(slide.id):
-        decisions = scores.decisions
-        askable = unanswered & decisions.classed
-        uncertain = decisions.uncertain(session.export.settings.uncertain_above) & askable
+    unanswered = session.labelling.labels(slide) == UNLABELLED
+    tally: Json = {
+        "patches": len(slide),
+        "labels": int((~unanswered).sum()),
+        "uncertain": None,
+        "doubt": [0],
+    }
+    if (decisions := _decisions(session, slide)) is not None:
+        askable = unanswered & decisions.usable
+        uncertain = decisions.uncertain(session.learning.policy.uncertain_above) & askable
         tally["uncertain"] = float(uncertain.mean())
         if slide.entry.split != "test":  # whose answers are never learnt from
             tally["doubt"] = [tally["uncertain"], float(decisions.uncertainty[askable].sum())]
-        choices = decisions.choice[decisions.classed]
-        tally["choices"] = np.bincount(choices, minlength=len(decisions.classes)).tolist()
+        choices = decisions.choice[decisions.usable]
+        tally["choices"] = np.bincount(choices, minlength=len(decisions.task.classes)).tolist()
     return tally
+
+
+def _causes(session: Session, slide: TiledSlide) -> tuple[list[str], NDArray[np.intp]]:
+    """Why tissue is unusable, and each patch's position among those causes or -1."""
+    decisions, labels = _decisions(session, slide), session.labelling.labels(slide)
+    if decisions is None or ARTEFACT not in decisions.task.verdicts:
+        return [], np.full(len(slide), -1)
+    found = np.where(decisions.unusable == "", ARTEFACT, decisions.unusable)
+    said = labels == decisions.task.answers.index(ARTEFACT)
+    unusable = said | (labels == UNLABELLED) & decisions.chose(ARTEFACT)
+    names = np.unique(found[unusable])
+    return names.tolist(), np.where(unusable, np.searchsorted(names, found), -1)
+
+
+@lru_cache(maxsize=1)
+def _cohort_fractions(session: Session, *revisions: int) -> list[float | None] | None:
+    return _fractions(
+        session, [s for s in session.labelling.slides.values() if not s.entry.earlier]
+    )
+
+
+def _fractions(session: Session, slides: Sequence[TiledSlide]) -> list[float | None] | None:
+    """Each kind of tissue's share of all but the background, as the export gives it."""
+    if not slides or (task := session.labelling.loop.study.task).candidates:
+        return None
+    areas = np.zeros(len(task.classes))
+    for slide in slides:
+        if (decisions := _decisions(session, slide)) is not None:
+            labels, usable = session.labelling.labels(slide), decisions.usable
+            classes = np.where(labels == UNLABELLED, decisions.choice, labels)
+            areas += np.bincount(classes[usable], _tile_mm2(slide)[usable], len(areas))
+    tissue = ~np.isin(task.classes, session.learning.policy.not_tissue(task.classes))
+    total = areas[tissue].sum()
+    return (
+        [a / total if kind else None for a, kind in zip(areas, tissue, strict=True)]
+        if total
+        else None
+    )
+
+
+@lru_cache(maxsize=4096)
+def _tile_mm2(slide: TiledSlide) -> NDArray[np.float64]:
+    return patch_mm2(slide, slide.sources.open().slide.bounds)
 
 
 def _css(colours: Sequence[Sequence[int]]) -> list[str]:

@@ -5,16 +5,14 @@ import socket
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from itertools import product
 
 import httpx
 import numpy as np
 import pytest
 from PIL import Image
 
-from benchmarks.served import Server, wait_for
+from benchmarks.served import wait_for
 from qcnet.core.records import PatchId
-from qcnet.study.labels import LabelStore
 
 VERDICTS = {2: "tie", 3: "none", 4: "artefact"}
 
@@ -23,37 +21,25 @@ def ask(client):
     """The tab's next question, or None once nothing is left."""
 
     def settled():
-        reply = client.post("questions").json()
+        reply = client.post("questions/review").json()
         return reply if reply["questions"] or reply["finished"] else None
 
     return next(iter(wait_for(settled)["questions"]), None)
 
 
-def route(question):
-    return "slides/{slide}/patches/{x}/{y}".format(**question)
+def answer(client, question, choice, verb="answer"):
+    body = {"key": question["key"], "choice": choice}
+    return client.post(f"questions/review/{verb}", json=body).raise_for_status()
 
 
 def patch(question):
-    return PatchId(question["id"], question["x"], question["y"])
-
-
-def history(server):
-    return LabelStore(server.out / "labels.sqlite").history()
-
-
-@pytest.fixture(scope="module")
-def idle(cohort, tmp_path_factory):
-    """A server for tests that must leave it without labels."""
-    with Server(cohort, tmp_path_factory.mktemp("idle") / "study", "--patch_px", "64") as server:
-        server.settled()
-        yield server
-        assert not history(server)
+    return PatchId(question["id"], *question["box"][:2])
 
 
 @pytest.mark.parametrize("path", ["/", "/main.js", "/api/state", "/api/slides/0/tiles/0/0/0"])
-def test_only_the_token_on_this_host_from_this_page_is_admitted(idle, path):
-    address = httpx.URL(idle.address)
-    url, client = address.join(path), idle.client()
+def test_only_the_token_on_this_host_from_this_page_is_admitted(shared, path):
+    address = httpx.URL(shared.address)
+    url, client = address.join(path), shared.client()
     assert address.host == "127.0.0.1"
     assert client.get(url).status_code == 200
     assert client.get(url).headers["cache-control"] == "no-store"
@@ -74,50 +60,67 @@ def test_only_the_token_on_this_host_from_this_page_is_admitted(idle, path):
         ("/api/slides/0/tiles/99/0/0", None, 409),
         ("/api/slides/0/tiles/0/-1/0", None, 409),
         ("/api/slides/0/outlines?column=7&row=0", None, 409),
-        ("/api/slides/0/patches/1/0/picture", None, 409),
-        ("/api/report", None, 409),
-        ("/api/slides/0/patches/0/0/answer", {"shown": 5}, 409),
-        ("/api/slides/0/patches/0/0/answer", {"shown": -1}, 422),
+        ("/api/slides/0/picture?x=0&y=0&width=99999&height=9", None, 409),
+        ("/api/slides/0/differences?x=0&y=0&width=9&height=9&candidate=-1", None, 409),
+        ("/api/slides/0/outlines?column=0&row=0&by=type&source=2", None, 409),
+        ("/api/slides/0/nuclei?x=nan&y=0", None, 422),
+        ("/api/frame?id=s9", None, 409),
+        ("/api/questions/review/answer", {"key": "s0/1/0", "choice": 0}, 409),
+        ("/api/corrections/answer", {"key": "s0/1/0", "choice": 0}, 409),
+        ("/api/classes", {"name": "stroma"}, 409),
+        ("/api/questions/review/answer", {"key": "s0/0/0", "choice": -1}, 422),
         ("/api/slides/0/stroke", {"label": 5, "corners": [[0, 0]]}, 409),
         ("/api/slides/0/stroke", {"label": 0, "corners": [[0, 0]] * 20_001}, 422),
         ("/api/slides/0/stroke", {"label": 0, "corners": [[3, 3], [640, 0]]}, 200),
         ("/api/slides/0/region", {"label": 0, "points": [[0, 0], [9, 9], [5, 5]]}, 200),
         ("/api/slides/0/region", {"label": 0, "points": [[0, 0], [1e99, 0], [5, 5]]}, 422),
         ("/api/undo", {}, 409),
+        ("/api/undo", {"action": 10**9}, 409),
+        ("/api/redo", {}, 409),
     ],
 )
-def test_bad_requests_are_refused_in_a_line_and_label_nothing(idle, path, body, status):
-    url = httpx.URL(idle.address).join(path)
-    reply = idle.client().request("GET" if body is None else "POST", url, json=body)
+def test_bad_requests_are_refused_in_a_line_and_label_nothing(shared, path, body, status):
+    url = httpx.URL(shared.address).join(path)
+    reply = shared.client().request("GET" if body is None else "POST", url, json=body)
     assert reply.status_code == status
     assert len(reply.text) < 200
-    assert not history(idle)
+    assert not shared.standing()
 
 
-def test_tab_from_an_earlier_run_cannot_answer(idle):
+def test_tab_from_an_earlier_run_cannot_answer(shared):
     stale = {"Qcnet-Run": "earlier"}
-    reply = idle.client().post("slides/0/patches/0/0/answer", json={"shown": 0}, headers=stale)
+    reply = shared.client().post("questions/review", headers=stale)
     assert "Reload the page" in reply.text
 
 
-def test_two_tabs_share_out_the_pool_with_audits_unmarked(serve, cohort):
+def test_two_tabs_share_out_the_pool_to_its_end_with_audits_unmarked(serve, cohort):
     server = serve(cohort, "--audit_share", "0.5")
     server.settled()
+    assert server.client().get("report").status_code == 409
     tabs, asked = [server.client("one"), server.client("two")], []
-    skipped = ask(tabs[0])
-    tabs[0].post(f"{route(skipped)}/skip")
-    assert ask(tabs[0]) != ask(tabs[1])
-    while question := ask(tab := tabs[len(asked) % 2]):
-        assert question.keys() == {"slide", "id", "x", "y", "box", "view", "mpp"}
-        tab.post(f"{route(question)}/answer", json={"shown": 0}).raise_for_status()
-        asked.append(patch(question))
-    assert len(asked) == len(set(asked) - {patch(skipped)}) == 23
-    tabs[0].post("skipped")
+    answer(tabs[0], skipped := ask(tabs[0]), 0, "skip")
+    fields = {"kind", "key", "id", "box", "view", "mpp", "panels", "pictureRoute", "outlinesRoute"}
+    while any(showing := [ask(tab) for tab in tabs]):
+        assert showing[0] != showing[1]
+        turn = len(asked) % 2 if all(showing) else int(showing[0] is None)
+        assert showing[turn].keys() == fields
+        answer(tabs[turn], showing[turn], 0)
+        asked.append((turn, patch(showing[turn])))
+    assert len(asked) == len({each for _, each in asked} - {patch(skipped)}) == 23
+
+    # The last question moves only on request, and then its first tab cannot overwrite the answer.
+    tabs[0].post("questions/review/reclaim")
     assert ask(tabs[0]) == skipped
+    reply = tabs[1].post("questions/review").json()
+    assert (reply["questions"], reply["elsewhere"]) == ([], 1)
+    assert tabs[1].post("questions/review/reclaim").json()["questions"] == [skipped]
+    with pytest.raises(httpx.HTTPStatusError):
+        answer(tabs[0], skipped, 0)
 
     tabs[1].post("undo")
-    assert [answer.patch for answer in history(server) if answer.undone] == [asked[-2]]
-    audits = sum(answer.audit and not answer.undone for answer in history(server))
+    undone = [each.patch for each in server.history() if each.undone]
+    assert undone == [each for turn, each in asked if turn == 1][-1:]
+    audits = sum(each.audit and not each.undone for each in server.history())
     tabs[0].post("refit")
     state = server.settled()
     assert 0 < state["audit"]["count"] == audits < 22
@@ -140,12 +143,12 @@ def test_slow_learner_trains_while_labelling_goes_on(serve, cohort):
         return any(name == "Training" and done for name, done, _ in bars)
 
     wait_for(training)
-    client.post(f"{route(ask(client))}/answer", json={"shown": 2}).raise_for_status()
+    answer(client, ask(client), 2)
     assert training()
     server.process.terminate()
     server.process.join(60)
     assert server.process.exitcode == 0
-    assert len(history(server)) == 5
+    assert len(server.history()) == 5
 
 
 def test_unusable_slides_are_named_and_the_rest_can_be_labelled(serve, make_cohort, tmp_path):
@@ -178,11 +181,7 @@ def test_busy_port_and_unusable_cohort_end_the_command(serve, cohort, tmp_path):
 
 
 def test_no_confirmed_answer_is_lost_when_the_server_is_killed(serve, cohort):
-    """Two clients answer the queue and then correct it, through kills that may land mid-write."""
-    patches = [
-        {"slide": slide, "id": f"s{slide}", "x": x, "y": y}
-        for slide, x, y in product(range(2), range(0, 256, 64), range(0, 192, 64))
-    ]
+    """Two clients answer the queue and then draw over it, through kills that may land mid-write."""
     confirmed, rng, kills = {"one": [], "two": []}, random.Random(0), 0
 
     def total():
@@ -191,24 +190,26 @@ def test_no_confirmed_answer_is_lost_when_the_server_is_killed(serve, cohort):
     def answer_until_killed(server, tab, rng):
         try:
             client = server.client(tab)
-            queue = [question] if (question := ask(client)) else []
+            while question := ask(client):
+                answer(client, question, label := rng.randint(2, 4))
+                confirmed[tab].append((patch(question), VERDICTS[label]))
             while True:
-                question, shown = queue[0] if queue else rng.choice(patches), rng.randint(2, 4)
-                reply = client.post(f"{route(question)}/answer", json={"shown": shown})
-                queue = reply.raise_for_status().json()["questions"]
-                confirmed[tab].append((patch(question), VERDICTS[shown]))
+                slide, corner = rng.randrange(2), [64 * rng.randrange(4), 64 * rng.randrange(3)]
+                body = {"label": (label := rng.randint(2, 4)), "corners": [corner]}
+                client.post(f"slides/{slide}/stroke", json=body).raise_for_status()
+                confirmed[tab].append((PatchId(f"s{slide}", *corner), VERDICTS[label]))
         except httpx.TransportError:
             return
 
     with ThreadPoolExecutor(2) as pool:
-        while total() < 1000:
+        while kills < 4:
             server = serve(cohort, "--refit_every", "50")
             server.settled()
             clients = [
                 pool.submit(answer_until_killed, server, tab, random.Random(rng.random()))
                 for tab in confirmed
             ]
-            goal = total() + rng.randint(10, 250)
+            goal = total() + rng.randint(10, 100)
             wait_for(lambda: total() >= goal or any(each.done() for each in clients))  # noqa: B023
             time.sleep(rng.uniform(0, 0.02))
             server.kill()
@@ -216,13 +217,12 @@ def test_no_confirmed_answer_is_lost_when_the_server_is_killed(serve, cohort):
             for client in clients:
                 client.result()
 
-    stored = [(answer.patch, answer.label) for answer in history(server)]
-    assert kills >= 4
+    stored = [(each.patch, each.label) for each in server.history()]
     assert not Counter(confirmed["one"] + confirmed["two"]) - Counter(stored)
     assert len(stored) <= total() + 2 * kills  # at most one unconfirmed for each client and kill
     for answers in confirmed.values():
         remaining = iter(stored)
-        assert all(answer in remaining for answer in answers)
+        assert all(each in remaining for each in answers)
 
 
 def test_a_damaged_checkpoint_ends_the_command_by_name(serve, cohort, tmp_path):

@@ -1,24 +1,19 @@
 """Classifying tissue in the page."""
 
-import csv
+from itertools import combinations
 
+import cv2
 import numpy as np
 import pytest
-from PIL import Image
 from playwright.sync_api import expect
 
 from benchmarks.served import wait_for
+from qcnet.core.records import MAX_CLASSES
 from qcnet.imaging.overlay import colour
 
 
 def centre(page, tile):
-    """Where a tile of the 256 × 192 slide is on screen."""
-    stage = page.locator(".stage").bounding_box()
-    side = min(stage["width"] / 4, stage["height"] / 3)
-    return (
-        stage["x"] + stage["width"] / 2 + (tile[0] - 1.5) * side,
-        stage["y"] + stage["height"] / 2 + (tile[1] - 1) * side,
-    )
+    return page.on_screen(64 * tile[0] + 32, 64 * tile[1] + 32)
 
 
 def drawn(page, tile):
@@ -32,13 +27,10 @@ def drawn(page, tile):
     )
 
 
-def test_clicks_reclassify_the_slide_until_few_tiles_are_uncertain(serve, visit, tmp_path):
-    rgb = np.empty((192, 256, 3), np.uint8)
-    rgb[:, :128], rgb[:, 128:192], rgb[:, 192:] = (130, 70, 160), (225, 150, 185), 245
-    Image.fromarray(rgb).save(tmp_path / "liver.png")
-    server = serve(tmp_path / "liver.png", "--config", "tissue", "--mpp", "0.25")
+def test_clicks_reclassify_the_slide_until_few_tiles_are_uncertain(serve, visit, tissue):
+    server = serve(tissue, "--config", "tissue", "--mpp", "0.25")
     server.settled()
-    page = visit(server, "slide/0")
+    page = visit(server, "slide/liver")
     expect(page.locator(".stage")).to_have_attribute("data-tiles", "shown")
     expect(page.locator(".legend")).to_contain_text("once two classes have a sample")
     page.get_by_label("Opacity").fill("1")
@@ -72,8 +64,72 @@ def test_clicks_reclassify_the_slide_until_few_tiles_are_uncertain(serve, visit,
     page.get_by_label("Opacity").fill("0")
     wait_for(lambda: drawn(page, (1, 2))[3] == 0)
 
+    for place in (".legend", "#fractions"):
+        expect(page.locator(f"{place} li", has_text="necrotic")).to_contain_text("33.3%")
     page.get_by_role("button", name="Export results").click()
     expect(page.locator("#exported")).to_contain_text("Written to")
-    with (server.out / "slides.csv").open(encoding="utf-8") as file:
-        (row,) = csv.DictReader(file)
+    (row,) = server.table("slides.csv")
     assert float(row["tissue_share:necrotic"]) == pytest.approx(1 / 3, abs=1e-5)
+
+
+def test_classes_are_added_and_renamed_on_the_page_and_the_study_keeps_them(serve, visit, tissue):
+    server = serve(tissue, "--config", "tissue", "--mpp", "0.25")
+    server.settled()
+    for label, x in enumerate((0, 128, 192)):
+        server.paint(0, label, [x, 0], [x, 64])
+    page = visit(server, "slide/liver").loaded()
+    page.get_by_role("button", name="Classes…").click()
+    page.keyboard.type("Viable\n")
+    expect(page.locator("dialog")).to_contain_text("different names")
+    page.get_by_label("New class").fill("<b>stroma")
+    page.keyboard.press("Enter")
+    expect(page.get_by_label("Name of <b>stroma")).to_be_visible()
+    page.get_by_label("Name of background").fill("glass")
+    page.keyboard.press("Enter")
+    expect(page.get_by_label("Name of glass")).to_be_visible()
+    page.keyboard.press("Escape")
+
+    expect(page.locator(".toolbar")).to_contain_text("glass")
+    page.keyboard.press("4")
+    page.drag((160, 160))
+    expect(page.locator("#fractions li")).to_have_text(
+        ["viable66.7%", "necrotic22.2%", "<b>stroma11.1%"]
+    )
+    labels = sorted(server.standing().values())
+    assert labels == ["<b>stroma", *["glass"] * 2, *["necrotic"] * 2, *["viable"] * 2]
+    server.kill()
+
+    again = serve(tissue)
+    assert again.settled()["fractions"] == pytest.approx([6 / 9, 2 / 9, None, 1 / 9])
+    again.kill()
+    assert "leave out" in serve(tissue, "--config", "tissue").output
+
+
+def test_tomorrows_slide_is_classified_by_what_was_learnt_today(serve, tissue):
+    today = serve(
+        tissue, "--config", "tissue", "--mpp", "0.25", "--background", "[necrotic, background]"
+    )
+    today.settled()
+    for label, x in enumerate((0, 128, 192)):
+        today.paint(0, label, [x, 0], [x, 64])
+    today.kill()
+    other = tissue.with_name("other.png")
+    cv2.imwrite(other, cv2.imread(tissue)[:, 64:])
+    tomorrow = serve(other, "--mpp", "0.25")
+    state = wait_for(lambda: (now := tomorrow.settled())["model"]["fitted"] and now)
+    assert state["model"]["fitted"]["labels"] == 6
+    assert state["fractions"] == [1, None, None]
+    slides = tomorrow.client().get("slides").json()
+    assert [(each["status"], each.get("choices")) for each in slides] == [
+        ("ready", [3, 3, 3]),
+        ("earlier", None),
+    ]
+    asked = tomorrow.client().post("questions/review").json()["questions"]
+    assert {each["id"] for each in asked} == {"other"}
+
+
+def test_every_class_has_a_colour_of_its_own():
+    rgb = np.array([[colour(each) for each in range(MAX_CLASSES)]], np.float32)
+    lab = cv2.cvtColor(rgb / 255, cv2.COLOR_RGB2Lab)[0]
+    for count, least in ((6, 50), (MAX_CLASSES, 15)):
+        assert min(np.linalg.norm(a - b) for a, b in combinations(lab[:count], 2)) > least

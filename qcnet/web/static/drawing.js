@@ -4,8 +4,8 @@ import { patches } from "./dom.js";
 import { live, save } from "./server.js";
 
 /** One press, drag and release of a tool. Points are in level-0 pixels. */
-export function gesture(tool, label, overlay) {
-  return (tool === "brush" ? stroke : region)(label, overlay, tool);
+export function gesture(tool, label, overlay, loadLabels) {
+  return tool === "brush" ? stroke(label, overlay) : region(label, overlay, tool, loadLabels);
 }
 
 function stroke(label, overlay) {
@@ -39,7 +39,7 @@ function stroke(label, overlay) {
   };
 }
 
-function region(label, overlay, tool) {
+function region(label, overlay, tool, loadLabels) {
   const sketch = { points: [], colour: live.state.study.colours[label] };
   const cancel = () => {
     if (overlay.sketch === sketch) overlay.sketch = null;
@@ -63,7 +63,7 @@ function region(label, overlay, tool) {
       const { points } = sketch;
       const route = `slides/${overlay.frame.number}/region`;
       if (points.length >= 3 && (await save(route, { label, points }, confirmation))) {
-        await overlay.maps.loadLabels().catch(() => {}); // the next poll loads them again
+        await loadLabels();
       }
       cancel();
     },

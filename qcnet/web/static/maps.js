@@ -1,10 +1,10 @@
 // A slide's labels and scores, one value for each cell of its grid, and their pictures.
 
-import { bytes, live } from "./server.js";
-
 const NO_TISSUE = 255;
 const NO_VALUE = 254;
-const SCORE_BYTES = 6;
+/** The bytes of each cell's scores, after its red, green and blue. */
+const FIELDS = { choice: 3, probability: 4, quality: 5, cause: 6 };
+const SCORE_BYTES = 7;
 
 /** Viridis, from poor to good. */
 export const QUALITY_COLOURS = ["#440154", "#3b528b", "#21918c", "#5ec962", "#fde725"];
@@ -18,58 +18,76 @@ const RAMP = Array.from({ length: 101 }, (_, percent) => {
 });
 
 export class Maps {
-  /** Canvases with a pixel for each cell. Those that the model cannot supply are absent. */
-  pictures = {};
+  /** Each cell's label, with the strokes that are still being saved. */
+  labels = new Uint8Array();
+  /** The heatmaps that the model can supply. */
+  heatmaps = [];
+  /** Rises with each stroke saved, so that labels asked for before it can be ignored. */
+  version = 0;
   #saved = new Uint8Array();
   #scores = new Uint8Array();
   #unsaved = new Set();
-  #asked = 0;
+  #colours = { labels: [], causes: [] };
+  #pictures = new Map();
 
-  constructor(frame) {
-    this.frame = frame;
-    [this.columns, this.rows] = frame.size.map((side, axis) => Math.ceil(side / frame.patch[axis]));
-    this.labels = this.#saved;
+  /** @param {Pick<Frame, "size" | "patch">} frame */
+  constructor({ size, patch }) {
+    this.size = size;
+    this.patch = patch;
+    this.columns = Math.ceil(size[0] / patch[0]);
+    this.rows = Math.ceil(size[1] / patch[1]);
   }
 
-  async loadLabels() {
-    const asked = (this.#asked += 1);
-    const saved = new Uint8Array(await bytes(`slides/${this.frame.number}/labels`));
-    if (asked === this.#asked) this.#saved = saved; // or a slow reply could replace a newer one
+  setLabels(buffer, colours) {
+    this.#saved = new Uint8Array(buffer);
+    this.#colours.labels = colours.map(rgb);
     this.#showLabels();
   }
 
-  async loadScores() {
-    const scores = new Uint8Array(await bytes(`slides/${this.frame.number}/scores`));
-    this.#scores = scores;
-    if (!scores.length) return;
-    const of = (cell, field) => scores[SCORE_BYTES * cell + field];
-    this.pictures.choice = this.#picture(
-      (cell) => of(cell, 3) !== NO_TISSUE && [of(cell, 0), of(cell, 1), of(cell, 2)],
-    );
-    const estimates = scores.some((value, at) => at % SCORE_BYTES === 5 && value <= 100);
-    this.pictures.quality = estimates ? this.#picture((cell) => RAMP[of(cell, 5)]) : undefined;
+  setScores(buffer, causeColours) {
+    this.#scores = new Uint8Array(buffer);
+    this.#colours.causes = causeColours.map(rgb);
+    for (const name of this.heatmaps) this.#pictures.delete(name);
+    const estimates = (value, at) => at % SCORE_BYTES === FIELDS.quality && value < NO_VALUE;
+    this.heatmaps = [
+      this.#scores.length && "choice",
+      this.#scores.some(estimates) && "quality",
+      causeColours.length && "cause",
+    ].filter(Boolean);
   }
 
   /** The cell under a level-0 point, or null where there is no tissue. */
   cellAt({ x, y }) {
-    const { size, patch } = this.frame;
+    const { size, patch } = this;
     if (x < 0 || y < 0 || x >= size[0] || y >= size[1]) return null;
     const cell = Math.floor(y / patch[1]) * this.columns + Math.floor(x / patch[0]);
     return (this.labels[cell] ?? NO_TISSUE) === NO_TISSUE ? null : cell;
   }
 
   corner(cell) {
-    const [width, height] = this.frame.patch;
-    return [(cell % this.columns) * width, Math.floor(cell / this.columns) * height];
+    return [(cell % this.columns) * this.patch[0], Math.floor(cell / this.columns) * this.patch[1]];
   }
 
-  /** A cell's label, choice, probability and quality, each null if it has none. */
-  describe(cell) {
-    const known = (value) => (value < NO_VALUE ? value : null);
-    const [choice, probability, quality] = [3, 4, 5].map((field) =>
-      known(this.#scores[SCORE_BYTES * cell + field]),
-    );
-    return { label: known(this.labels[cell]), choice, probability, quality };
+  /** A cell's "label" or one of its `FIELDS`, or null if it has none. */
+  value(cell, name) {
+    const value =
+      name === "label" ? this.labels[cell] : this.#scores[SCORE_BYTES * cell + FIELDS[name]];
+    return value < NO_VALUE ? value : null;
+  }
+
+  /**
+   * The usable, unanswered cell with the lowest estimated quality, or null if none is left.
+   * A model that estimates none gives the cell that it is least sure of.
+   */
+  worst(visited) {
+    const name = this.heatmaps.includes("quality") ? "quality" : "probability";
+    let [worst, lowest] = [null, Infinity];
+    this.labels.forEach((label, cell) => {
+      const value = label === NO_VALUE ? (this.value(cell, name) ?? Infinity) : Infinity;
+      if (value >= lowest || visited.has(cell) || this.value(cell, "cause") !== null) return;
+      [worst, lowest] = [cell, value];
+    });
+    return worst;
   }
 
   /** Show a cell with the label of a stroke, { label, cells }, that is not saved yet. */
@@ -77,8 +95,9 @@ export class Maps {
     this.#unsaved.add(stroke);
     stroke.cells.add(cell);
     this.labels[cell] = stroke.label;
-    const context = this.pictures.labels.getContext("2d");
-    context.fillStyle = live.state.study.colours[stroke.label];
+    const context = this.#pictures.get("label")?.getContext("2d");
+    if (!context) return;
+    context.fillStyle = `rgb(${this.#colours.labels[stroke.label]})`;
     context.fillRect(cell % this.columns, Math.floor(cell / this.columns), 1, 1);
   }
 
@@ -86,24 +105,35 @@ export class Maps {
   settle(stroke, saved) {
     this.#unsaved.delete(stroke);
     if (saved) {
-      this.#asked += 1;
+      this.version += 1;
       for (const cell of stroke.cells) this.#saved[cell] = stroke.label;
     }
     this.#showLabels();
+  }
+
+  /** A canvas with a pixel for each cell, of "label" or of one of the `heatmaps`. */
+  picture(name) {
+    if (name !== "label" && !this.heatmaps.includes(name)) return null;
+    if (!this.#pictures.has(name)) this.#pictures.set(name, this.#paint(name));
+    return this.#pictures.get(name);
   }
 
   #showLabels() {
     this.labels = this.#saved.slice();
     for (const { label, cells } of this.#unsaved)
       for (const cell of cells) this.labels[cell] = label;
-    const colours = live.state.study.colours.map(rgb);
-    this.pictures.labels = this.#picture((cell) => colours[this.labels[cell]]);
+    this.#pictures.delete("label");
   }
 
-  #picture(colourOf) {
+  #paint(name) {
+    const palette = { label: this.#colours.labels, quality: RAMP, cause: this.#colours.causes }[
+      name
+    ];
+    const own = (at) =>
+      this.#scores[at + FIELDS.choice] !== NO_TISSUE && this.#scores.subarray(at, at + 3);
     const image = new ImageData(this.columns, this.rows);
     for (let cell = 0; cell < this.columns * this.rows; cell += 1) {
-      const colour = colourOf(cell);
+      const colour = palette ? palette[this.value(cell, name)] : own(SCORE_BYTES * cell);
       if (!colour) continue;
       image.data.set(colour, 4 * cell);
       image.data[4 * cell + 3] = 255;

@@ -1,9 +1,9 @@
 // All that is drawn over the slide: the heatmap, labels, outlines and the shape being drawn.
 
 import { cleared, h } from "./dom.js";
-import { rgb } from "./maps.js";
+import { outlineGroups } from "./layers.js";
 import { Blocks } from "./outlines.js";
-import { complain, live } from "./server.js";
+import { bytes, complain, live } from "./server.js";
 
 /** Microns per screen pixel beyond which a nucleus is too small to outline. */
 const OUTLINES_UP_TO = 2;
@@ -13,12 +13,6 @@ const SETTLE_MS = 50;
 const BORDERS_FROM_PX = 14;
 const HEATMAP_THINS_PX = 70;
 
-/** The same hue at full brightness, without which a thin line is lost on a dark nucleus. */
-function bright(colour) {
-  const channels = rgb(colour);
-  return `rgb(${channels.map((value) => (255 * value) / (Math.max(...channels) || 1))})`;
-}
-
 export class Overlay {
   element = h("canvas.overlay");
   /** Level-0 points of the region being drawn, and its colour. */
@@ -27,58 +21,67 @@ export class Overlay {
   marked = null;
   /** Level-0 x, y, width and height of what is on screen, and screen pixels to each of them. */
   view = null;
+  /** Every layer is off for the moment. */
+  hidden = false;
+  /** @type {Blocks} */
+  blocks = null;
+  #query = "";
   #strokes = { canvas: h("canvas"), view: null, key: "", blocks: new Set() };
   #timer = 0;
-  #frame = 0;
+  #request = 0;
 
   /** `layers` holds what the user has switched on. `ondraw` hears how the outlines stand. */
   constructor(frame, maps, layers, ondraw) {
-    Object.assign(this, { frame, maps, layers, ondraw });
-    const onerror = (error) => complain(`Some outlines are missing. ${error.message}`);
-    this.blocks = new Blocks(frame, () => this.redraw(), onerror);
+    /** @type {Frame} */
+    this.frame = frame;
+    this.maps = maps;
+    this.layers = layers;
+    this.ondraw = ondraw;
   }
 
   /** Draw before the next frame, once however often this is called. */
   redraw() {
-    this.#frame ||= requestAnimationFrame(() => this.draw());
+    this.#request ||= requestAnimationFrame(() => this.draw());
   }
 
   close() {
     this.view = null;
-    this.blocks.stop();
+    this.blocks?.stop();
   }
 
   draw(view = this.view, settled = false) {
-    cancelAnimationFrame(this.#frame);
-    this.#frame = 0;
+    cancelAnimationFrame(this.#request);
+    this.#request = 0;
     if (!(this.view = view)) return;
     const context = cleared(this.element);
-    const { heatmap, opacity, hidden } = this.layers;
+    const { heatmap, opacity, labels } = this.layers;
     context.save();
     context.beginPath();
-    context.rect(...this.#onScreen(0, 0, ...this.frame.size));
+    context.rect(...this.#onScreen(0, 0, this.frame.size));
     context.clip();
     // The heatmap thins out as patches fill the screen, or it would hide the tissue being judged.
     const thinning = Math.min(
       1,
       Math.max(0.2, HEATMAP_THINS_PX / (this.frame.patch[0] * view.scale)),
     );
-    if (!hidden) this.#cells(context, this.maps.pictures[heatmap], opacity * thinning);
-    if (!hidden && this.layers.labels) this.#labels(context);
+    if (!this.hidden) this.#cells(context, this.maps.picture(heatmap), opacity * thinning);
+    if (!this.hidden && labels) this.#labels(context);
     const outlines = this.#outlines(context, settled);
     context.restore();
     if (this.marked) {
       const box = new Path2D();
-      box.rect(...this.#onScreen(...this.marked, ...this.frame.patch));
+      box.rect(...this.#onScreen(this.marked[0], this.marked[1]));
       this.#twoTone(context, box, "#fff");
     }
     if (this.sketch) this.#sketch(context);
     this.ondraw(outlines);
   }
 
-  #onScreen(x, y, width = 0, height = 0) {
+  /** @returns {[number, number, number, number]} */
+  #onScreen(x, y, [width, height] = this.frame.patch) {
     const { view } = this;
-    return [x - view.x, y - view.y, width, height].map((length) => length * view.scale);
+    const { scale } = view;
+    return [(x - view.x) * scale, (y - view.y) * scale, width * scale, height * scale];
   }
 
   /** The first column and row in view, and how many there are of each. */
@@ -96,9 +99,9 @@ export class Overlay {
   #cells(context, picture, opacity) {
     const cells = this.#cellsInView();
     if (!picture || !opacity || cells[2] <= 0 || cells[3] <= 0) return;
-    const box = cells.map((value, index) => value * this.frame.patch[index % 2]);
+    const [x, y, width, height] = cells.map((value, index) => value * this.frame.patch[index % 2]);
     Object.assign(context, { globalAlpha: opacity, imageSmoothingEnabled: false });
-    context.drawImage(picture, ...cells, ...this.#onScreen(...box));
+    context.drawImage(picture, ...cells, ...this.#onScreen(x, y, [width, height]));
     context.globalAlpha = 1;
   }
 
@@ -106,7 +109,7 @@ export class Overlay {
   #labels(context) {
     const { maps, frame } = this;
     const side = frame.patch[0] * this.view.scale;
-    this.#cells(context, maps.pictures.labels, Math.min(0.9, Math.max(0.08, 25 / side)));
+    this.#cells(context, maps.picture("label"), Math.min(0.9, Math.max(0.08, 25 / side)));
     if (side < BORDERS_FROM_PX) return;
     const [column, row, columns, rows] = this.#cellsInView();
     const borders = new Map();
@@ -116,7 +119,10 @@ export class Overlay {
         const cell = down * maps.columns + across;
         const colour = live.state.study.colours[maps.labels[cell]];
         if (!colour) continue;
-        const [x, y, width, height] = this.#onScreen(...maps.corner(cell), ...frame.patch);
+        const [x, y, width, height] = this.#onScreen(
+          across * frame.patch[0],
+          down * frame.patch[1],
+        );
         if (!borders.has(colour)) borders.set(colour, new Path2D());
         borders.get(colour).rect(x + inset, y + inset, width - 2 * inset, height - 2 * inset);
       }
@@ -128,15 +134,18 @@ export class Overlay {
   #outlines(context, settled) {
     const { view, layers } = this;
     const microns = this.frame.mpp[0] / view.scale;
-    if (!layers.outlines.size || microns > OUTLINES_UP_TO) {
-      this.blocks.stop();
-      return layers.outlines.size ? "far" : "off";
+    const colours = outlineGroups(layers.colouring).map(
+      ({ colour }, index) => !layers.off.has(`${layers.colouring}/${index}`) && colour,
+    );
+    if (!colours.some(Boolean) || microns > OUTLINES_UP_TO) {
+      this.blocks?.stop();
+      return colours.some(Boolean) ? "far" : "off";
     }
-    const blocks = this.blocks.covering(view);
-    if (layers.hidden) return "off";
+    const blocks = this.#blocks().covering(view);
+    if (this.hidden) return "off";
     const strokes = this.#strokes;
-    const key = JSON.stringify([view, [...layers.outlines]]);
-    const points = blocks.flatMap((block) => block.candidates).reduce((n, c) => n + c.points, 0);
+    const key = JSON.stringify([view, colours, this.#query]);
+    const points = blocks.flatMap((block) => block.groups).reduce((n, c) => n + c.points, 0);
     clearTimeout(this.#timer);
     if (key !== strokes.key) {
       if (settled || points < LIVE_POINTS || !strokes.view) {
@@ -147,14 +156,31 @@ export class Overlay {
       }
     }
     if (key === strokes.key) {
-      for (const block of blocks) if (!strokes.blocks.has(block)) this.#stroke(block, microns);
+      for (const block of blocks)
+        if (!strokes.blocks.has(block)) this.#stroke(block, microns, colours);
     }
     const { x, y, width, height } = strokes.view;
-    context.drawImage(strokes.canvas, ...this.#onScreen(x, y, width, height));
+    context.drawImage(strokes.canvas, ...this.#onScreen(x, y, [width, height]));
     return this.blocks.busy || key !== strokes.key ? "loading" : "shown";
   }
 
-  #stroke(block, microns) {
+  /** The outlines that the layers ask for. Those that depend on the model go when it changes. */
+  #blocks() {
+    const { colouring, source } = this.layers;
+    const whose = colouring === "candidate" || !source ? "" : `&source=${source}`;
+    const judged = colouring === "verdict" || (colouring === "type" && !source);
+    const query = `by=${colouring}${whose}${judged ? `&scored=${live.state.scored}` : ""}`;
+    if (query !== this.#query) {
+      const route = `slides/${this.frame.number}/outlines?${query}`;
+      const fetch = (places) => bytes(`${route}&${places}`).catch(complain);
+      this.blocks?.stop();
+      this.blocks = new Blocks(this.frame, fetch, () => this.redraw());
+      this.#query = query;
+    }
+    return this.blocks;
+  }
+
+  #stroke(block, microns, colours) {
     const { canvas, blocks } = this.#strokes;
     const context = canvas.getContext("2d");
     const [x, y] = this.#onScreen(block.x, block.y).map((value) => value * devicePixelRatio);
@@ -163,16 +189,18 @@ export class Overlay {
     // A line of one device pixel is many times quicker to draw than a wider one.
     context.lineWidth = (microns > 0.4 ? 0.99 : 1.75 * devicePixelRatio) / scale;
     context.lineJoin = "bevel";
-    block.candidates.forEach(({ path }, index) => {
-      context.strokeStyle = bright(live.state.study.colours[index]);
-      if (this.layers.outlines.has(index)) context.stroke(path);
+    block.groups.forEach(({ path }, index) => {
+      if (colours[index]) Object.assign(context, { strokeStyle: colours[index] }).stroke(path);
     });
     blocks.add(block);
   }
 
   #sketch(context) {
     const path = new Path2D();
-    for (const point of this.sketch.points) path.lineTo(...this.#onScreen(...point));
+    for (const point of this.sketch.points) {
+      const [x, y] = this.#onScreen(point[0], point[1]);
+      path.lineTo(x, y);
+    }
     path.closePath();
     context.fillStyle = `${this.sketch.colour}55`;
     context.fill(path);

@@ -1,57 +1,65 @@
-// The review queue: the patches that the model wants answered, one after another.
+// The questions that the model wants answered, one after another.
 
-import { button, count, fill, h, notice, number } from "./dom.js";
-import { QuestionBoard, loaded, routeOf } from "./question.js";
-import { complain, live, post, save, undo } from "./server.js";
+import { boxAddress, slideAddress } from "./address.js";
+import { button, count, fill, h, notice } from "./dom.js";
+import { QuestionBoard, loaded } from "./question.js";
+import { complain, live, post, save, saving } from "./server.js";
+import { undoButton } from "./steps.js";
 
-export function reviewView() {
+const nameOf = ({ key, outlinesRoute }) => key + outlinesRoute;
+
+/**
+ * @param {string} queue "review" for patches, or "nuclei" for single nuclei and fields.
+ * @returns {View}
+ */
+export function reviewView(queue) {
   const element = h("div.review");
-  const place = h("span.readout");
-  const actions = { S: () => send("skip", {}, "Skipped"), U: takeBack, J: jump };
+  if (queue === "nuclei" && !live.state.study.judgesNuclei) {
+    const text = "These questions need candidates, and the scorer as the learner.";
+    return { element: notice("This study does not judge single nuclei", text) };
+  }
+  const skip = (event) => (current?.error || board.seen(event)) && send("skip", {}, "Skipped");
   const board = new QuestionBoard(
-    (shown) => current?.picture && send("answer", { shown }, "Saved"),
-    h("span.gap"),
-    button("S", "Skip", actions.S),
-    button("U", "Undo", actions.U),
-    button("J", "Show on slide", actions.J),
+    (choice, marks) => current?.picture && send("answer", { choice, marks }, "Saved"),
+    button("S", "Skip", skip),
+    undoButton(),
+    button("J", "Show on slide", jump),
   );
-  const title = h("div.titlebar", null, h("h1", null, prompt()), place);
   let loading = new Map();
+  /** @type {Question} */
   let current = null;
   let showing = null;
-  let busy = false;
+  let turns = Promise.resolve(null);
+  let pending = 0;
 
-  /** One thing at a time: a key pressed during a save would answer a patch not yet seen. */
-  async function turn(ask) {
-    if (busy) return;
-    busy = true;
+  /** Show what `ask` replies. Until then no key answers, as it would be about a question unseen. */
+  function turn(ask) {
+    pending += 1;
     const slow = setTimeout(() => element.classList.add("waiting"), 200);
-    try {
-      const reply = await ask();
-      if (reply) await show(reply);
-    } catch (error) {
-      complain(error.message);
-    } finally {
-      clearTimeout(slow);
-      element.classList.remove("waiting");
-      busy = false;
-    }
+    turns = turns
+      .then(ask)
+      .then((reply) => reply && show(reply))
+      .catch(complain)
+      .finally(() => {
+        clearTimeout(slow);
+        pending -= 1;
+        element.classList.remove("waiting");
+      });
   }
 
-  async function show({ questions, finished }) {
-    const fetched = (question) => loaded(question).catch((error) => ({ ...question, error }));
-    const load = (question) => loading.get(routeOf(question)) ?? fetched(question);
+  async function show({ questions: [first, ...later], ...pool }) {
     current = null;
-    if (!questions.length) return tell(finished && live.state.skipped, () => empty(finished));
-    const ahead = await loading.get(routeOf(questions[0]));
-    current = ahead?.picture ? ahead : await fetched(questions[0]);
-    loading = new Map(questions.slice(1).map((question) => [routeOf(question), load(question)]));
+    if (!first) return tell(JSON.stringify(pool), () => empty(pool));
+    const ahead = await loading.get(nameOf(first));
+    current = ahead?.picture ? ahead : await loaded(first);
+    loading = new Map(
+      later.map((each) => [nameOf(each), loading.get(nameOf(each)) ?? loaded(each)]),
+    );
     if (current.error) {
-      const skip = button("S", "Skip it", actions.S);
-      return tell(current, () => notice("This patch cannot be shown", current.error.message, skip));
+      const again = button("S", "Skip it", skip);
+      return tell(current, () => notice("This cannot be shown", current.error.message, again));
     }
-    tell(board, () => [title, board.element]);
-    place.textContent = `${current.id}  ·  x ${number(current.x)}, y ${number(current.y)}`;
+    tell(board, () => board.element);
     board.show(current);
   }
 
@@ -60,45 +68,44 @@ export function reviewView() {
     showing = subject;
   }
 
-  function empty(finished) {
-    const back = button("U", "Undo", takeBack);
-    const { skipped } = live.state;
+  function empty({ finished = false, skipped = 0, elsewhere = 0 }) {
     if (!finished)
-      return notice("Choosing the next patch", "It appears here as soon as it is ready.");
-    if (!skipped) return notice("Nothing is left to label", "Every patch has an answer.", back);
-    const again = button(null, "Ask them again", () => turn(() => post("skipped")));
-    return notice(
-      "Nothing else is left",
-      `You skipped ${count(skipped, "patch", "patches")}.`,
-      again,
-      back,
-    );
+      return notice("Choosing the next question", "It appears as soon as it is ready.");
+    if (!skipped && !elsewhere)
+      return notice("Nothing is left to label", "Every question has an answer.", undoButton());
+    const left = [
+      skipped && `${count(skipped, "question was", "questions were")} skipped.`,
+      elsewhere && `${count(elsewhere, "question is", "questions are")} open in another tab.`,
+    ];
+    const again = button(null, "Ask them here", () => turn(() => post(`${route}/reclaim`)));
+    return notice("Nothing else is left", left.filter(Boolean).join(" "), again, undoButton());
   }
 
   function send(verb, body, confirmation) {
-    if (current) turn(() => save(`${routeOf(current)}/${verb}`, body, () => confirmation));
-  }
-
-  function takeBack() {
-    turn(async () => (await undo()) && post("questions"));
+    if (!current || pending || saving()) return;
+    const { key } = current;
+    // After a failure the server says what stands: this question, unless another tab has taken it.
+    turn(
+      async () =>
+        (await save(`${route}/${verb}`, { key, ...body }, () => confirmation)) ?? post(route),
+    );
   }
 
   function jump() {
-    if (current) location.hash = `#slide/${current.slide}/${current.x}/${current.y}`;
+    if (!current) return;
+    const { kind, id, box, view } = current;
+    location.hash = kind === "patch" ? slideAddress(id, box[0], box[1]) : boxAddress(id, view);
   }
 
-  const next = () => turn(() => post("questions"));
+  const route = `questions/${queue}`;
+  const next = () => turn(() => post(route));
   next();
   return {
     element,
-    keys: () => ({ ...board.keys, ...actions }),
+    keys: () => ({ ...board.keys, S: skip, J: jump }),
     hold: (key, down) => board.hold(key, down),
-    update: () => current || next(),
+    update: () => current || pending || next(),
+    recover: () => current?.error && next(),
+    show: (step) => step.view === queue && (next(), true),
   };
-}
-
-function prompt() {
-  const { outlined, classes } = live.state.study;
-  if (!outlined) return "What is this patch?";
-  return classes > 1 ? "Which outlines fit the nuclei best?" : "Do the outlines fit the nuclei?";
 }

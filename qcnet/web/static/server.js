@@ -1,38 +1,54 @@
 // Talking to qcnet, and telling the user how it went.
 
-import { byId, patches } from "./dom.js";
-
-sessionStorage.tab ??= crypto.getRandomValues(new Uint32Array(2)).join("-");
-
-/** The server's latest account of the study, and who wants to hear of changes to it. */
-export const live = { state: null, listeners: new Set() };
+import { byId, fill } from "./dom.js";
 
 const QUICK_POLLS = 50;
 const QUICK_POLL_MS = 40;
 
-let quickPolls = 0;
-let saves = Promise.resolve();
-let unsaved = 0;
-let failed = null;
+// A reloaded tab keeps its name. A duplicate copies the storage, which holds none meanwhile.
+const tab = sessionStorage.tab ?? crypto.getRandomValues(new Uint32Array(2)).join("-");
+delete sessionStorage.tab;
+addEventListener("pageshow", () => delete sessionStorage.tab);
+addEventListener("pagehide", () => (sessionStorage.tab = tab));
 
-export async function call(route, options) {
-  const response = await fetch(`api/${route}`, options).catch((cause) => {
-    throw new Error("qcnet is not answering.", { cause });
-  });
+/**
+ * The server's latest account of the study, and who wants to hear of changes to it.
+ * `dropped` says that something failed to load, so that the view is to recover once it can.
+ * @type {{ state: State, dropped: boolean, listeners: Set<Function> }}
+ */
+export const live = { state: null, dropped: false, listeners: new Set() };
+
+let quickPolls = 0;
+let saves = Promise.resolve(null);
+let unsaved = 0;
+let complaints = 0;
+
+class Unreachable extends Error {}
+
+async function call(route, read, options) {
+  const unreachable = () => {
+    live.dropped = true;
+    throw new Unreachable("qcnet is not answering.");
+  };
+  const response = await fetch(`api/${route}`, options).catch(unreachable);
   if (!response.ok) throw new Error(await response.text());
-  return response;
+  return response[read]().catch(unreachable);
 }
 
-export const get = async (route) => (await call(route)).json();
-export const bytes = async (route) => (await call(route)).arrayBuffer();
+export const get = (route) => call(route, "json");
+export const bytes = (route) => call(route, "arrayBuffer");
+export const picture = async (route) => createImageBitmap(await call(route, "blob"));
 
-export async function post(route, body = {}) {
+export const saving = () => unsaved > 0;
+
+export function post(route, body = {}) {
   const headers = {
     "Content-Type": "application/json",
     "Qcnet-Run": live.state.run,
-    "Qcnet-Tab": sessionStorage.tab,
+    "Qcnet-Tab": tab,
+    "Qcnet-Who": encodeURIComponent(localStorage.who ?? ""),
   };
-  return (await call(route, { method: "POST", headers, body: JSON.stringify(body) })).json();
+  return call(route, "json", { method: "POST", headers, body: JSON.stringify(body) });
 }
 
 /**
@@ -40,19 +56,19 @@ export async function post(route, body = {}) {
  * `confirmation` makes the words to show from the reply, which comes once the change is on disk.
  */
 export function save(route, body, confirmation, failure = "Not saved.") {
+  const seen = complaints;
   unsaved += 1;
   say("Saving…", "busy");
   saves = saves.then(async () => {
     try {
       const reply = await post(route, body);
-      if (live.state.study.tiles) followRefit();
-      if (failed === route && route.endsWith("/answer")) byId("problem").hidden = true;
+      if (live.state.study.task === "tiles") followRefit();
+      if (complaints === seen) dismiss(); // the user has read it, and tried again
       if (unsaved === 1) say(confirmation(reply), "saved");
       return reply;
     } catch (error) {
       say(failure, "failed");
-      complain(`${failure} ${error.message}`);
-      failed = route;
+      complain(new Error(`${failure} ${error.message}`));
       return null;
     } finally {
       unsaved -= 1;
@@ -61,22 +77,21 @@ export function save(route, body, confirmation, failure = "Not saved.") {
   return saves;
 }
 
-/** Take back an action, by default this tab's latest. */
-export function undo(action = null) {
-  const confirmation = (reply) =>
-    reply.patches > 1 ? `Undid ${patches(reply.patches)}` : "Undone";
-  return save("undo", { action }, confirmation, "Not undone.");
-}
-
-/** Show a problem until it is dismissed. */
-export function complain(message) {
-  failed = null;
-  byId("problem").firstElementChild.textContent = message;
+/** Show an error until it is dismissed. A lost connection has its own banner, which ends with it. */
+export function complain(error) {
+  if (error instanceof Unreachable) return null;
+  complaints += 1;
+  byId("complaint").textContent = error.message;
   byId("problem").hidden = false;
+  return null;
 }
 
-function say(message, kind = "") {
-  Object.assign(byId("status"), { textContent: message, className: kind });
+function dismiss() {
+  byId("problem").hidden = true;
+}
+
+function say(words, kind) {
+  fill(byId("status"), words).className = kind;
 }
 
 /** Poll quickly for a moment, so that a refit shows as soon as it is done. */
@@ -98,17 +113,16 @@ export async function poll() {
     const state = await get("state");
     if (live.state && state.run !== live.state.run) return location.reload();
     byId("offline").hidden = true;
-    const before = live.state;
-    live.state = state;
-    for (const listener of live.listeners) queueMicrotask(() => listener(state, before));
+    const { state: before, dropped } = live;
+    Object.assign(live, { state, dropped: false });
+    for (const listener of live.listeners) queueMicrotask(() => listener(state, before, dropped));
   } catch (error) {
-    const remedy = error.cause
-      ? " If it has stopped, start it and open the address it prints."
-      : "";
+    const stopped = error instanceof Unreachable;
+    const remedy = stopped ? " If it has stopped, start it and open the address it prints." : "";
     byId("offline").textContent = `${error.message}${remedy} Every answer shown as saved is safe.`;
     byId("offline").hidden = false;
   }
 }
 
-byId("problem").lastElementChild.onclick = () => (byId("problem").hidden = true);
+byId("dismiss").onclick = dismiss;
 addEventListener("beforeunload", (event) => unsaved && event.preventDefault());

@@ -1,5 +1,6 @@
 // The list of slides.
 
+import { slideAddress } from "./address.js";
 import { count, fill, h, patches, percent } from "./dom.js";
 import { labels } from "./labels.js";
 import { complain, get, live } from "./server.js";
@@ -10,13 +11,15 @@ const STATUS = {
   preparing: "Preparing…",
   failed: "Left out",
   empty: "No tissue",
+  earlier: "Not given",
 };
 
+/** @returns {View} */
 export function slidesView() {
   const cards = new Map();
   const grid = h("div.cards");
   const summary = h("p.quiet");
-  const more = h("button", { hidden: true, onclick: () => show((shown += STEP)) }, "Show more");
+  const more = h("button", { hidden: true, onclick: () => ((shown += STEP), show()) }, "Show more");
   const search = h("input", {
     type: "search",
     placeholder: "Find a slide",
@@ -45,7 +48,7 @@ export function slidesView() {
   async function load() {
     // A large cohort can take longer to list than the second between polls.
     if ((wanted += 1) > 1) return;
-    slides = await get("slides").catch((error) => (complain(error.message), slides));
+    slides = (await get("slides").catch(complain)) ?? slides;
     show();
     const again = wanted > 1;
     wanted = 0;
@@ -57,11 +60,9 @@ export function slidesView() {
   return {
     element: h(
       "div.sheet",
-      null,
       h(
         "div.heading",
-        null,
-        h("div", null, h("h1", null, "Slides"), summary),
+        h("div", h("h1", "Slides"), summary),
         search,
         h("a.button.primary", { href: "#review" }, "Start reviewing"),
       ),
@@ -69,26 +70,27 @@ export function slidesView() {
       more,
     ),
     update: (state, before) => (state.preparing || state.revision !== before.revision) && load(),
+    recover: load,
   };
 }
 
 /** The function that brings a slide's card up to date. Its thumbnail loads only once. */
 function card(number) {
   const src = `api/slides/${number}/thumbnail`;
-  const picture = h("img", { loading: "lazy", alt: "", src, onerror: () => picture.remove() });
+  const picture = h("img", { loading: "lazy", alt: "", src });
   const body = h("div.body");
-  const element = h("a.card", null, h("div.picture", null, picture), body);
+  const element = h("a.card", h("div.picture", picture), body);
   let drawn;
   return (slide) => {
-    if (drawn === (drawn = JSON.stringify([slide, !live.state.study]))) return element;
+    if (drawn === (drawn = JSON.stringify([slide, live.state.study?.answers]))) return element;
     element.dataset.status = slide.status;
-    if (slide.status === "ready") element.href = `#slide/${number}`;
+    if (slide.status === "ready") element.href = slideAddress(slide.id);
     const tag = STATUS[slide.status] ?? (slide.heldOut && "Held out");
     fill(
       body,
-      h("h3", null, h("span", { title: slide.id }, slide.id), tag && h("span.tag", null, tag)),
+      h("h3", h("span", { title: slide.id }, slide.id), tag && h("span.tag", tag)),
       slide.status === "ready" && tally(slide),
-      slide.message && h("p.caution", null, slide.message),
+      slide.message && h("p.caution", slide.message),
     );
     return element;
   };
@@ -103,10 +105,9 @@ function tally(slide) {
   return [
     h(
       "p.spread",
-      null,
-      h("span.quiet", null, `${count(slide.labels, "label")} · ${patches(slide.patches)}`),
-      "uncertain" in slide && h("span", null, `${percent(slide.uncertain)} uncertain`),
+      h("span.quiet", `${count(slide.labels, "label")} · ${patches(slide.patches)}`),
+      slide.uncertain !== null && h("span", `${percent(slide.uncertain)} uncertain`),
     ),
-    live.state.study && slide.choices && h("div.shares", null, slide.choices.map(share)),
+    live.state.study && slide.choices && h("div.shares", slide.choices.map(share)),
   ];
 }

@@ -1,236 +1,253 @@
 // One slide, to pan, zoom and label.
 
-import { choices, layerCard, toolbar } from "./controls.js";
-import { fill, h, hint, notice, number as digits, percent, scaleBar } from "./dom.js";
+import { partsOf, slideAddress } from "./address.js";
+import { chosen, toolbar } from "./controls.js";
+import { describePatch, nucleusCard } from "./details.js";
+import { fill, h, hint, notice, percent, scaleBar } from "./dom.js";
 import { gesture } from "./drawing.js";
-import { labels } from "./labels.js";
+import { classifying } from "./labels.js";
+import { layerCard } from "./layers.js";
 import { Maps } from "./maps.js";
 import { Overlay } from "./overlay.js";
-import { complain, get, live, undo } from "./server.js";
+import { bytes, complain, get, live } from "./server.js";
+import { Viewport } from "./viewport.js";
 
 const OUTLINE_NOTES = { far: "Zoom in to see outlines", loading: "Loading outlines…" };
+const RETURNS = ["review", "nuclei", "answers"];
 
-/** The slide with this number. With `x` and `y`, it opens on that patch. */
-export function viewerView(number, x, y) {
-  const view = { element: h("div.viewer"), close: () => (view.closed = true) };
+/**
+ * The slide with this id, at a place as `slideAddress` writes it. `from` is the last address.
+ * @returns {View}
+ */
+export function viewerView([id = "", ...place], from = "") {
+  let closed = false;
+  /** @type {View} */
+  const view = { element: h("div.viewer"), close: () => (closed = true) };
   const load = () =>
-    get(`slides/${number}`).then(
-      (frame) => view.closed || Object.assign(view, open(view.element, frame, y >= 0 && [x, y])),
+    get(`frame?id=${encodeURIComponent(id)}`).then(
+      (frame) => closed || Object.assign(view, open(view.element, frame, place, from)),
       (error) => {
         const back = h("a.button", { href: "#slides" }, "All slides");
         fill(view.element, notice("This slide cannot be shown", error.message, back));
         view.update = (state, before) => state.slides.ready !== before.slides.ready && load();
+        view.recover = load;
       },
     );
   load();
   return view;
 }
 
-function open(element, frame, marked) {
-  const chosen = choices();
-  // Someone who comes from a question should not be told the model's guess.
-  const heatmap = chosen.heatmap;
-  if (marked) chosen.heatmap = null;
+/**
+ * The box to show for an address's x, y and side, and the corner of the patch to frame.
+ * @type {(frame: Frame, place: string[]) => { box: Box, marked: number[] }}
+ */
+function framing({ bounds, patch: [across, down] }, place) {
+  const [x, y, side] = place.map(Number);
+  if (!Number.isFinite(x + y)) return { box: bounds, marked: null };
+  if (side > 0) return { box: [x - side / 2, y - side / 2, side, side], marked: null };
+  const marked = [x - (x % across), y - (y % down)];
+  return { box: [marked[0] - across, marked[1] - down, 3 * across, 3 * down], marked };
+}
+
+/** @param {Frame} frame */
+function open(element, frame, place, from) {
+  const origin = RETURNS.find((name) => name === partsOf(from)[0]);
+  // Someone who comes from a question is told neither the model's guess nor who drew what.
+  const blind = origin && origin !== "answers";
+  const layers = blind ? { ...chosen, heatmap: null, colouring: null } : chosen;
+  const route = `slides/${frame.number}`;
   const maps = new Maps(frame);
-  const [tiles, readout, note, scale] = [
-    h("div.tiles"),
-    h("span.readout"),
-    h("div.pill"),
-    scaleBar(),
-  ];
-  const overlay = new Overlay(frame, maps, chosen, (outlines) => {
+  const [tiles, readout, note] = [h("div.tiles"), h("span.readout"), h("div.pill")];
+  const [scale, details, visited] = [scaleBar(), nucleusCard(route), new Set()];
+  const doubt = h("span.doubt", { role: "status", hidden: true });
+  const overlay = new Overlay(frame, maps, layers, (outlines) => {
     stage.dataset.outlines = outlines;
     note.textContent = OUTLINE_NOTES[outlines] ?? "";
     showReadout();
   });
-  overlay.marked = marked;
-  const failed = (error) => complain(error.message);
-  const loadLabels = () => maps.loadLabels().then(() => overlay.redraw(), failed);
-  const { tiles: classifying, fewUncertain } = live.state.study;
-  const doubt = h("span.doubt", { role: "status", hidden: true });
-  const showDoubt = (share) => {
-    const few = share < fewUncertain;
-    doubt.hidden = share === null;
-    doubt.textContent = `${percent(share)} uncertain${few ? ": move on if it looks right" : ""}`;
-    doubt.classList.toggle("few", few);
-  };
-  const loadScores = () => {
-    maps.loadScores().then(() => (layers.update(), overlay.redraw()), failed);
-    if (classifying) get(`slides/${frame.number}/uncertain`).then(showDoubt, failed);
-  };
   const showTool = () => (stage.dataset.tool = panning ? "move" : chosen.tool);
-  const tools = toolbar(showTool, async () => (await undo()) && loadLabels());
-  const layers = layerCard(maps, () => overlay.redraw());
-  const stage = h("div.stage", null, tiles, overlay.element, layers.element, note, scale.element);
-  const back = marked ? ["#review", "← Back to review"] : ["#slides", "← All slides"];
+  const tools = toolbar(showTool, nextWorst);
+  const card = layerCard(layers, maps, () => overlay.redraw());
+  const stage = h(
+    "div.stage",
+    tiles,
+    overlay.element,
+    card.element,
+    details.element,
+    note,
+    scale.element,
+  );
+  const back = origin ? [from, `← Back to ${origin}`] : ["#slides", "← All slides"];
   fill(
     element,
-    h(
-      "div.titlebar",
-      null,
-      h("a", { href: back[0] }, back[1]),
-      h("h1", null, frame.id),
-      doubt,
-      readout,
-    ),
+    h("div.titlebar", h("a", { href: back[0] }, back[1]), h("h1", frame.id), doubt, readout),
     tools.element,
     stage,
     h(
       "footer",
-      null,
-      classifying && hint("1 2 …", "pick a class, then click tiles"),
+      classifying()
+        ? hint("1 2 …", "pick a class, then click tiles")
+        : hint("Click", "a nucleus's details"),
       hint("H", "hold to hide layers"),
       hint("Space", "hold to move"),
       hint("+ −", "zoom"),
       hint("0", "whole slide"),
-      hint("Esc", marked ? "back to review" : "cancel"),
+      hint("Esc", origin ? `back to ${origin}` : "cancel"),
     ),
   );
 
-  const viewer = seadragon(tiles, frame);
-  const { viewport } = viewer;
-  const [width] = frame.size;
-  const fit = (box, atOnce) =>
-    viewport.fitBounds(new OpenSeadragon.Rect(...box.map((value) => value / width)), atOnce);
-  const onSlide = (position) => viewport.pointFromPixel(position, true).times(width);
+  let summary = null;
   let drawing = null;
   let panning = false;
   let pointer = null;
-  const showReadout = () => {
-    readout.textContent = pointer ? describe(maps, onSlide(pointer), chosen.heatmap) : "";
-  };
+  let placed = true; // the address is still the one that was asked for
+  const first = framing(frame, place);
+  overlay.marked = first.marked;
+  const viewport = new Viewport(tiles, frame, first.box, {
+    tiles: (all) => (stage.dataset.tiles = all ? "shown" : "loading"),
+    view(view) {
+      if (JSON.stringify(view) === JSON.stringify(overlay.view)) return;
+      scale.fit(frame.mpp[0] / view.scale);
+      overlay.draw(view);
+    },
+    rest() {
+      if (placed || !overlay.view || partsOf(location.hash)[1] !== frame.id) return;
+      const { x, y, width, height } = overlay.view;
+      const address = slideAddress(
+        frame.id,
+        x + width / 2,
+        y + height / 2,
+        Math.min(width, height),
+      );
+      history.replaceState(null, "", address);
+    },
+  });
+  const { viewer } = viewport;
+  viewer.addHandler("pan", () => (placed = false));
+  viewer.addHandler("zoom", () => (placed = false));
+  viewer.addHandler("open", () => (placed = true));
 
-  viewer.addHandler("open", () => {
-    const [across, down] = frame.patch;
-    fit(marked ? [marked[0] - across, marked[1] - down, 3 * across, 3 * down] : frame.bounds, true);
-    viewer.world.getItemAt(0).addHandler("fully-loaded-change", ({ fullyLoaded }) => {
-      stage.dataset.tiles = fullyLoaded ? "shown" : "loading";
-    });
-  });
-  viewer.addHandler("update-viewport", () => {
-    const bounds = viewport.getBoundsNoRotate(true).times(width);
-    const view = { x: bounds.x, y: bounds.y, width: bounds.width, height: bounds.height };
-    view.scale = viewport.getContainerSize().x / view.width;
-    if (JSON.stringify(view) === JSON.stringify(overlay.view)) return;
-    scale.fit(frame.mpp[0] / view.scale);
-    overlay.draw(view);
-  });
-  viewer.addOnceHandler("tile-load-failed", () =>
-    complain(`Part of ${frame.id} could not be loaded.`),
-  );
+  function go(parts) {
+    const { box, marked } = framing(frame, parts);
+    overlay.marked = marked;
+    viewport.fit(box, true);
+    overlay.redraw();
+    return (placed = true);
+  }
+
+  function nextWorst() {
+    let cell = maps.worst(visited);
+    if (cell === null) cell = (visited.clear(), maps.worst(visited));
+    if (cell === null) return;
+    visited.add(cell);
+    location.hash = slideAddress(frame.id, ...maps.corner(cell));
+  }
+
+  function showReadout() {
+    const told = layers.heatmap && summary;
+    readout.textContent = pointer ? describePatch(maps, viewport.pointAt(pointer), told) : "";
+  }
+
+  async function loadLabels() {
+    const version = (maps.version += 1);
+    const buffer = await bytes(`${route}/labels`).catch(complain);
+    if (!buffer || version !== maps.version) return; // a slow reply must not replace a newer one
+    maps.setLabels(buffer, live.state.study.colours);
+    overlay.redraw();
+  }
+
+  let asked = 0;
+  async function loadScores() {
+    const ticket = (asked += 1);
+    const found = await Promise.all([bytes(`${route}/scores`), get(route)]).catch(complain);
+    if (!found || ticket !== asked) return;
+    summary = found[1];
+    maps.setScores(
+      found[0],
+      summary.causes.map(({ colour }) => colour),
+    );
+    const few = summary.uncertain < live.state.study.fewUncertain;
+    doubt.hidden = !classifying() || summary.uncertain === null;
+    doubt.textContent = `${percent(summary.uncertain)} uncertain${few ? ": move on if it looks right" : ""}`;
+    doubt.classList.toggle("few", few);
+    card.update(summary);
+    overlay.redraw();
+  }
+
   viewer.addHandler("canvas-press", ({ position }) => {
     drawing?.cancel(); // a second finger means a pinch
-    const draws = stage.dataset.tool !== "move" && !drawing && maps.pictures.labels;
-    drawing = draws ? gesture(chosen.tool, chosen.label, overlay) : null;
-    drawing?.move(onSlide(position));
+    const draws = stage.dataset.tool !== "move" && !drawing && maps.labels.length;
+    drawing = draws ? gesture(chosen.tool, chosen.label, overlay, loadLabels) : null;
+    drawing?.move(viewport.pointAt(position));
   });
   viewer.addHandler("canvas-drag", (event) => {
     event.preventDefaultAction = stage.dataset.tool !== "move" || drawing !== null;
-    drawing?.move(onSlide(event.position));
+    drawing?.move(viewport.pointAt(event.position));
   });
   viewer.addHandler("canvas-release", () => {
     drawing?.finish();
     drawing = null;
   });
+  viewer.addHandler("canvas-click", ({ quick, position }) => {
+    const looks = quick && stage.dataset.tool === "move" && stage.dataset.outlines === "shown";
+    if (looks) details.show(viewport.pointAt(position));
+  });
   viewer.addHandler("canvas-double-click", (event) => {
     event.preventDefaultAction = stage.dataset.tool !== "move";
   });
-  tiles.addEventListener(
-    "pointermove",
-    (event) => {
-      const { left, top } = tiles.getBoundingClientRect();
-      pointer = new OpenSeadragon.Point(event.clientX - left, event.clientY - top);
-      showReadout();
-    },
-    { capture: true },
-  );
+  const track = ({ clientX, clientY }) => {
+    const { left, top } = tiles.getBoundingClientRect();
+    pointer = { x: clientX - left, y: clientY - top };
+    showReadout();
+  };
+  tiles.addEventListener("pointermove", track, { capture: true });
 
-  const zoom = (factor) => () => viewport.zoomBy(factor).applyConstraints();
-  const pan = (across, down) => () => {
-    const step = viewport.getBounds().width / 8;
-    viewport.panBy(new OpenSeadragon.Point(across * step, down * step)).applyConstraints();
-  };
-  const keys = {
-    ...tools.keys,
-    ...layers.keys,
-    "+": zoom(2),
-    "=": zoom(2),
-    "-": zoom(0.5),
-    0: () => fit(frame.bounds),
-    ArrowLeft: pan(-1, 0),
-    ArrowRight: pan(1, 0),
-    ArrowUp: pan(0, -1),
-    ArrowDown: pan(0, 1),
-    Escape() {
-      if (!drawing && marked) location.hash = "#review";
-      drawing?.cancel();
-      drawing = null;
-    },
-  };
+  function escape() {
+    if (origin && !drawing && details.element.hidden) location.hash = from;
+    drawing?.cancel();
+    drawing = null;
+    details.element.hidden = true;
+  }
+
   showTool();
   loadLabels();
   loadScores();
   return {
-    keys: () => keys,
+    keys: () => ({ ...tools.keys(), ...card.keys, ...viewport.keys, W: nextWorst, Escape: escape }),
     hold(key, down) {
-      if (key === "H") chosen.hidden = down;
+      if (key === "H") overlay.hidden = down;
       else panning = down;
       showTool();
       overlay.redraw();
       return true;
     },
     update(state, before) {
-      if (state.revision !== before.revision) loadLabels();
-      if (state.scored !== before.scored) loadScores();
+      const changed = (part) => JSON.stringify(state[part]) !== JSON.stringify(before[part]);
+      if (changed("study")) tools.update();
+      if (changed("study") || changed("cellTypes")) {
+        card.update(summary);
+        overlay.redraw();
+      }
+      if (changed("revision")) loadLabels();
+      if (changed("scored") || (classifying() && changed("answered"))) loadScores();
+    },
+    recover() {
+      viewport.recover();
+      overlay.blocks?.retry();
+      loadLabels();
+      loadScores();
+    },
+    go: ([id, ...parts]) => id === frame.id && go(parts),
+    show({ id, box: [x, y, width, height], view: asker, undone }) {
+      const { view } = overlay;
+      if (id !== frame.id || (asker && undone) || !view) return false;
+      loadLabels();
+      const meets = (at, length, start, room) => at < start + room && at + length > start;
+      return meets(x, width, view.x, view.width) && meets(y, height, view.y, view.height);
     },
     close() {
-      if (marked) chosen.heatmap ??= heatmap;
       overlay.close();
       viewer.destroy();
     },
   };
-}
-
-function seadragon(element, { number, size, tile, mpp }) {
-  const maxLevel = Math.ceil(Math.log2(Math.max(...size)));
-  return OpenSeadragon({
-    element,
-    tileSources: {
-      width: size[0],
-      height: size[1],
-      tileSize: tile,
-      maxLevel,
-      minLevel: Math.min(maxLevel, Math.log2(tile)),
-      getTileUrl: (level, x, y) => `api/slides/${number}/tiles/${maxLevel - level}/${x}/${y}`,
-    },
-    drawer: "canvas",
-    showNavigationControl: false,
-    keyboardNavEnabled: false,
-    gestureSettingsMouse: { clickToZoom: false, dblClickToZoom: true },
-    gestureSettingsTouch: { flickEnabled: false },
-    animationTime: 0.3,
-    zoomPerScroll: 1.4,
-    maxZoomPixelRatio: Math.max(2, 16 * mpp[0]),
-    minZoomImageRatio: 0.6,
-    immediateRender: true,
-    imageLoaderLimit: 3, // with two for outlines, this leaves a connection free for saving
-    maxTilesPerFrame: 16,
-    tileRetryMax: 1,
-  });
-}
-
-/** What is known of the patch under the pointer. The model's view is told only with a heatmap. */
-function describe(maps, point, heatmap) {
-  const cell = maps.cellAt(point);
-  if (cell === null) return "";
-  const { label, choice, probability, quality } = maps.describe(cell);
-  const name = (code) => labels()[code].text;
-  return [
-    label !== null && `Labelled: ${name(label)}`,
-    heatmap && choice !== null && `Model: ${name(choice)} (${probability}%)`,
-    heatmap && quality !== null && `Estimated Dice ${(quality / 100).toFixed(2)}`,
-    `x ${digits(Math.floor(point.x))}, y ${digits(Math.floor(point.y))}`,
-  ]
-    .filter(Boolean)
-    .join("  ·  ");
 }

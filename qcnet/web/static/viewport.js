@@ -1,0 +1,88 @@
+// The slide's pixels, panned and zoomed by OpenSeadragon, in level-0 coordinates.
+
+import { zoomKeys } from "./keys.js";
+import { live } from "./server.js";
+
+export class Viewport {
+  #lost = false;
+
+  /**
+   * `on` hears of the `view` as it moves, when it comes to `rest`, and of `tiles` having loaded.
+   * @param {Frame} frame
+   * @param {Box} first What to show at the start.
+   */
+  constructor(element, frame, first, on) {
+    const { number, size, tile, mpp } = frame;
+    const maxLevel = Math.ceil(Math.log2(Math.max(...size)));
+    const viewer = OpenSeadragon({
+      element,
+      tileSources: {
+        width: size[0],
+        height: size[1],
+        tileSize: tile,
+        maxLevel,
+        minLevel: Math.min(maxLevel, Math.log2(tile)),
+        getTileUrl: (level, x, y) => `api/slides/${number}/tiles/${maxLevel - level}/${x}/${y}`,
+      },
+      drawer: "canvas",
+      showNavigationControl: false,
+      keyboardNavEnabled: false,
+      gestureSettingsMouse: { clickToZoom: false, dblClickToZoom: true },
+      gestureSettingsTouch: { flickEnabled: false },
+      animationTime: 0.3,
+      zoomPerScroll: 1.4,
+      maxZoomPixelRatio: Math.max(2, 32 * mpp[0]),
+      minZoomImageRatio: 0.6,
+      immediateRender: true,
+      imageLoaderLimit: 3, // with two for outlines, this leaves a connection free for saving
+      maxTilesPerFrame: 16,
+    });
+    this.viewer = viewer;
+    this.width = size[0];
+    const { viewport } = viewer;
+    viewer.addHandler("open", () => {
+      this.fit(first, true);
+      viewer.world
+        .getItemAt(0)
+        .addHandler("fully-loaded-change", (event) => on.tiles(event.fullyLoaded));
+    });
+    viewer.addHandler("update-viewport", () => {
+      const { x, y, width, height } = viewport.getBoundsNoRotate(true).times(this.width);
+      on.view({ x, y, width, height, scale: viewport.getContainerSize().x / width });
+    });
+    viewer.addHandler("animation-finish", on.rest);
+    viewer.addHandler("tile-load-failed", () => (this.#lost = live.dropped = true));
+
+    const pan = (across, down) => () => {
+      const step = viewport.getBounds().width / 8;
+      viewport.panBy(new OpenSeadragon.Point(across * step, down * step)).applyConstraints();
+    };
+    this.keys = {
+      ...zoomKeys((factor) => viewport.zoomBy(factor).applyConstraints()),
+      0: () => this.fit(frame.bounds),
+      ArrowLeft: pan(-1, 0),
+      ArrowRight: pan(1, 0),
+      ArrowUp: pan(0, -1),
+      ArrowDown: pan(0, 1),
+    };
+  }
+
+  /** @param {Box} box */
+  fit([x, y, width, height], atOnce = false) {
+    const bounds = new OpenSeadragon.Rect(x, y, width, height).times(1 / this.width);
+    this.viewer.viewport.fitBounds(bounds, atOnce);
+  }
+
+  /** The level-0 point under a position in the element. */
+  pointAt({ x, y }) {
+    return this.viewer.viewport
+      .pointFromPixel(new OpenSeadragon.Point(x, y), true)
+      .times(this.width);
+  }
+
+  /** Ask again for the tiles, if some failed. */
+  recover() {
+    if (this.#lost) this.viewer.world.resetItems();
+    this.#lost = false;
+  }
+}
