@@ -19,6 +19,7 @@ from qcnet.study.identity import candidate_identity, slide_identity
 from qcnet.study.labels import LabelStore
 from qcnet.study.sampling import depths
 from qcnet.study.standing import Standing, standing, standing_answers
+from qcnet.study.study import Study
 
 _Z = 1.959964
 _ENOUGH_ANSWERS = 30
@@ -162,34 +163,32 @@ def share_interval(share: float, count: float) -> tuple[float, float]:
     )
 
 
-def keep_audit(
-    audit: Audit | None,
-    answers: object,
-    folder: Path,
-    checkpoint: Path | None,
-    entries: Sequence[SlideEntry],
-) -> None:
+def keep_audit(audit: Audit | None, answers: object, study: Study, checkpoint: Path | None) -> None:
     """Keep a study's audit, or its lack of one, with a key of all that was measured."""
-    store = LabelStore(folder / STORE)
+    store = study.labels
     kept = audit and {
         "findings": asdict(audit),
         "answers": answers,
-        "subject": _subject(folder, checkpoint, entries),
+        "subject": _subject(study.folder, checkpoint, study.entries),
+        "metric": study.metric,
     }
     if kept or store.settings().get("audit"):
         store.keep_settings(audit=kept)
 
 
 def audit_of(
-    folder: Path, checkpoint: Path | None = None, entries: Sequence[SlideEntry] | None = None
+    folder: Path,
+    checkpoint: Path | None = None,
+    entries: Sequence[SlideEntry] | None = None,
+    metric: str | None = None,
 ) -> Audit | None:
     """The latest audit of the study in a folder, unless one of its answers has changed since.
 
     Args:
-        checkpoint, entries: A result's model and slides. Given these, it must have measured them.
+        checkpoint, entries, metric: Those of a result. Given these, it must have measured them.
     """
     store = LabelStore(folder / STORE)
-    if not (kept := store.settings().get("audit")):
+    if not (kept := store.settings().get("audit")) or metric not in (None, kept["metric"]):
         return None
     if kept["answers"] != answers_key(store, kept["answers"][0]):
         return None

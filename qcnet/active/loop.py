@@ -153,7 +153,8 @@ class Loop:
             scored = partial(self.probabilities, model=model)
             audit = audit_patches(self.data, scored, self._places, model.card.round)
         checkpoint = self.data.checkpoint if model and model.card.round is not None else None
-        keep_audit(audit, answers, self.data.folder, checkpoint, study.entries)
+        if not self.data.simulation:
+            keep_audit(audit, answers, study, checkpoint)
         return audit
 
     def advice(self) -> Advice | None:

@@ -93,6 +93,7 @@ def test_an_audit_is_given_only_for_what_it_measured(small_study, tmp_path):
     model = loop.data.checkpoint
     assert audit_of(folder, model, entries[::-1]).count == len(audited)
     assert audit_of(folder, None, entries) is audit_of(folder, model, entries[1:]) is None
+    assert audit_of(folder, model, entries, "pq") and not audit_of(folder, model, entries, "dice")
     correction = loop.submit({audited[0]: "tie"})
     assert audit_of(folder) is None
     small_study.labels.undo("test", correction)
