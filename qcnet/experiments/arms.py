@@ -102,7 +102,7 @@ def run_rounds(
             if round and reached and settings.stop_at_target:
                 break
     if results:
-        names = "accuracy", "auc", *oracle.scores
+        names = "accuracy", "auc", "merged_pq", *oracle.scores
         final = {name: results[-1].row.get(name, np.nan) for name in names}
         log_settings(run.loop, final, protocol=settings.protocol, labels_per_round=arm.batch)
     return results
@@ -214,6 +214,8 @@ class _Run:
         curve = roc(of_decided, targets)
         log_scores(data.log, scores, curve if self.pictured else [], labels)
         accuracy = f"{scores['accuracy']:.1%}" if len(targets) else "nothing left to score"
+        if "merged_pq" in scores:
+            accuracy = f"merged PQ {scores['merged_pq']:.3f}"
         say(
             f"{arm.learner_name}, {arm.strategy_name}, seed {arm.seed}: "
             f"{accuracy} with {labels} labels, fitted in {seconds:.1f} s"
