@@ -13,10 +13,8 @@ from numpy.typing import NDArray
 
 from qcnet.active.metrics import ROC_POINTS
 from qcnet.core.files import atomic
-from qcnet.imaging.overlay import colour
 
 _PANEL_INCHES = 4.2, 3.8
-_LINE_COLOURS = (4, 5, 0, 6, 1, 2, 7, 3)  # the palette in the order that shows best on white
 _GREY = "0.45"
 
 
@@ -30,12 +28,6 @@ def panels(count: int, sharey: bool = True) -> tuple[Figure, list[Axes]]:
     return figure, row
 
 
-def line_colour(index: int) -> tuple[float, float, float]:
-    """The colour of a figure's nth series."""
-    red, green, blue = colour(_LINE_COLOURS[index % len(_LINE_COLOURS)])
-    return red / 255, green / 255, blue / 255
-
-
 def save(figure: Figure, path: Path) -> None:
     """Write a figure atomically."""
     with atomic(path) as draft:
@@ -47,9 +39,9 @@ def draw_roc(axes: Axes, curves: Mapping[str, Sequence[list[float]]]) -> None:
     axes.plot([0, 1], [0, 1], ":", color=_GREY)
     for index, (name, repeats) in enumerate(curves.items()):
         mean = np.mean(repeats, axis=0)
-        axes.plot(ROC_POINTS, np.transpose(repeats), color=line_colour(index), alpha=0.2, lw=0.8)
+        axes.plot(ROC_POINTS, np.transpose(repeats), color=f"C{index}", alpha=0.2, lw=0.8)
         label = f"{name}, AUC {np.trapezoid(mean, ROC_POINTS):.2f}"
-        axes.plot(ROC_POINTS, mean, color=line_colour(index), label=label)
+        axes.plot(ROC_POINTS, mean, color=f"C{index}", label=label)
     axes.set(xlabel="False-positive rate", ylabel="True-positive rate", aspect="equal")
     if curves:
         axes.legend(loc="lower right", frameon=False)
@@ -80,7 +72,7 @@ def accuracy_figure(results: pd.DataFrame, target: float) -> Figure:
     for axes, (learner, own) in zip(row, learners, strict=True):
         arms = own.groupby(["strategy", "labels_per_round"], sort=False)
         for index, ((strategy, size), arm) in enumerate(arms):
-            rounds, tint = arm.groupby("round"), line_colour(index)
+            rounds, tint = arm.groupby("round"), f"C{index}"
             labels, accuracy = rounds["labels"].mean(), rounds["accuracy"]
             name = f"{strategy}, {size} a round" if several_sizes else strategy
             axes.plot(labels, accuracy.mean(), "o-", color=tint, markersize=4, label=name)
@@ -108,9 +100,7 @@ def convergence_figure(histories: Mapping[str, list[dict[str, float]]]) -> Figur
         for axes, metric in ((loss, "train_loss"), (accuracy, "test_accuracy")):
             if metric in epochs:
                 known = epochs.dropna(subset=metric)
-                axes.plot(
-                    known["seconds"], known[metric], ".-", color=line_colour(index), label=name
-                )
+                axes.plot(known["seconds"], known[metric], ".-", color=f"C{index}", label=name)
     loss.set(xlabel="Seconds", ylabel="Training loss")
     accuracy.set(xlabel="Seconds", ylabel="Test accuracy")
     accuracy.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))

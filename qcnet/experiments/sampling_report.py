@@ -63,7 +63,7 @@ def _figure(summary: pd.DataFrame) -> Figure:
     """The paper's Figure 3: accuracy and samples against training images."""
     figure, (accuracy, samples) = figures.panels(2, sharey=False)
     for index, (strategy, own) in enumerate(summary.groupby("strategy", sort=False)):
-        tint, label = figures.line_colour(index), str(strategy).replace("_", " ").title()
+        tint, label = f"C{index}", str(strategy).replace("_", " ").title()
         for axes, name, most in ((accuracy, "accuracy", 1), (samples, "samples", None)):
             mean, margin = own[name].to_numpy(), np.nan_to_num(own[f"{name}_margin"])
             low, high = np.clip([mean - margin, mean + margin], 0, most)
