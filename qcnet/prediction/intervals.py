@@ -1,6 +1,7 @@
 """Intervals over a cohort's slides, and how much of their variation a grouping explains."""
 
 from collections.abc import Hashable, Sequence
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
@@ -31,7 +32,7 @@ def mean_over_slides(
         sampling = scipy.special.stdtrit(count - 1, 0.975) * spread
     elif not error:
         return Mean(mean, None)
-    return Mean(mean, float(np.hypot(sampling, scipy.special.ndtri(0.975) * error)))
+    return Mean(mean, float(np.hypot(sampling, NormalDist().inv_cdf(0.975) * error)))
 
 
 def explained(values: Sequence[float], groups: Sequence[Hashable]) -> tuple[float, float]:
