@@ -59,7 +59,7 @@ class SavedModel:
 
     def _described(self) -> object:
         names = "any_candidates", "judges_nuclei", "pq_error"
-        return {"qcnet": self.model.card.stored()} | {n: getattr(self.model, n, 0) for n in names}
+        return {"qcnet": self.model.card.stored()} | {n: getattr(self.model, n) for n in names}
 
     def _hashed(self) -> str:
         if not self._path.is_file():
@@ -146,8 +146,6 @@ def _for_candidates(plan: Plan, inputs: Sequence[Path]) -> Plan:
         settings = replace(settings, own=True)
     entries = study_entries(inputs, plan.out, settings, saved.card.gains, saved.judges_nuclei)
     found, built_in = candidates_of(entries), not has_imports(entries)
-    if settings.gains and not built_in:
-        say("The manifest names its candidates, so --gains is not used.")
     names = {name: name for name in found}
     if not saved.any_candidates:
         names = _stand_ins(saved, list(found), built_in, bool(settings.gains))

@@ -119,7 +119,7 @@ def _audit(cohort: Cohort) -> list[str]:
     if plan.policy.choose_per == "slide":
         return []
     for folder in filter(None, (plan.out, plan.saved.study)):
-        if audit := audit_of(folder, plan.saved.checkpoint, plan.entries):
+        if audit := audit_of(folder, plan.saved.checkpoint, plan.entries, plan.settings.metric):
             return audit.sentences() if plan.task.candidates[1:] else audit.sentences()[:1]
     return []
 
