@@ -65,5 +65,3 @@ class Learner(ABC):
         from qcnet.learn.datamodule import ActiveLearningDataModule
 
         return ActiveLearningDataModule(study, self, trainer, simulation)
-
-    rounds = data

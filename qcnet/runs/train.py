@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from qcnet.active.audit import audit_of
 from qcnet.active.loop import Loop
 from qcnet.active.metrics import classification_scores, roc, true_scores
 from qcnet.active.oracles import oracle_of
@@ -13,6 +14,7 @@ from qcnet.core.locks import exclusive
 from qcnet.core.progress import say
 from qcnet.core.records import TIE_MARGIN
 from qcnet.experiments.logs import log_scores, log_settings
+from qcnet.learn.data import Labelled
 from qcnet.study.splits import manifest_split
 from qcnet.study.study import Study
 
@@ -23,7 +25,7 @@ def train(inputs: list[Path], out: Path, settings: LearningSettings) -> int:
         study = Study.open(inputs, out, settings)
         data = settings.learner_for(study.task).data(study, settings.trainer)
         loop = Loop(data, settings.strategy)
-        card = loop.train().card
+        card = (data.fit_round() if settings.trainer.fast_dev_run else loop.train()).card
         fitted = f"Round {card.round}: fitted the {card.kind} to {card.labels} labels"
         if settings.trainer.fast_dev_run:
             say(f"{fitted} as a fast_dev_run, so no round was saved.")
@@ -34,7 +36,8 @@ def train(inputs: list[Path], out: Path, settings: LearningSettings) -> int:
 
 
 def _score(loop: Loop, labels: int) -> None:
-    rows, targets = loop.data.test_set()
+    answers = loop.data.test_set().answers
+    rows, targets = Labelled.of(answers[manifest_split(loop.study)[answers.rows]])
     probabilities = loop.probabilities(rows)
     scores = classification_scores(probabilities, targets) | {"labels": labels}
     if len(rows):
@@ -42,6 +45,11 @@ def _score(loop: Loop, labels: int) -> None:
             f"Accuracy on {len(rows)} held-out patches: {scores['accuracy']:.1%} "
             f"(majority class {scores['majority']:.1%})."
         )
+    if audit := audit_of(loop.study.folder):
+        say(" ".join(audit.sentences()))
+        scores["audit_accuracy"] = audit.accuracy
+    if advice := loop.advice():
+        say(advice.sentence)
     scores |= {f"true_{name}": value for name, value in _against_truth(loop).items()}
     log_scores(loop.data.log, scores, roc(probabilities, targets), loop.data.round - 1, "round")
     log_settings(loop, scores)

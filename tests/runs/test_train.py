@@ -4,7 +4,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from qcnet import Study, StudySettings
+from qcnet.active.audit import audit_of
+from qcnet.active.loop import Loop
+from qcnet.active.strategies import Random
 from qcnet.cli.main import main
+from qcnet.learn.learners import Forest
 
 
 @pytest.mark.parametrize(
@@ -27,3 +32,17 @@ def test_true_scores_come_from_the_truth_and_from_no_patch_that_was_learnt(
         )
         dice.append(2 * (found & true).sum((1, 3)) / (found.sum((1, 3)) + true.sum((1, 3))))
     assert float(re.search(r"mean Dice (\S+)", said)[1]) == pytest.approx(np.mean(dice), abs=1e-3)
+
+
+def test_audit_answers_are_not_mixed_into_the_test_split_s_accuracy(make_cohort, tmp_path, capsys):
+    manifest = make_cohort(
+        tmp_path, 4, label=["thin", "fat", "thin", ""], split=["", "", "test", ""]
+    )
+    study = Study.open(manifest, tmp_path / "out", StudySettings(patch_px=64, workers=0))
+    loop = Loop(Forest().data(study, None), Random(), audit_share=1)
+    asked = loop.questions(5)
+    loop.submit({each.patch: "thin" for each in asked}, audit=asked)
+    assert main(f"train {manifest} --out {study.folder} --workers 0 --learner SVM".split()) == 0
+    said = capsys.readouterr().err
+    assert "Accuracy on 12 held-out patches: 100.0%" in said
+    assert (audit := audit_of(study.folder)).count == 5 and audit.sentences()[0] in said
