@@ -1,4 +1,7 @@
-"""Knowing a slide, a candidate and the nuclei in a patch again, whatever they are now called."""
+"""Knowing a slide, a candidate and the nuclei in a patch again, whatever they are now called.
+
+Studies hold these keys, so a change to how one is made needs a migration.
+"""
 
 import hashlib
 from contextlib import suppress

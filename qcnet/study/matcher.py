@@ -13,7 +13,7 @@ from pathlib import Path
 
 from qcnet.core.errors import QcnetError, SlideError
 from qcnet.core.geometry import Box
-from qcnet.core.progress import say
+from qcnet.core.progress import say, track
 from qcnet.core.records import ARTEFACT, NONE, TIE, PatchId
 from qcnet.slides.files import named_files
 from qcnet.study.format1 import SAMPLED
@@ -29,6 +29,7 @@ _COMPUTED_UM, _COMPUTED_SHARE = 1.0, 0.9
 
 SHOWN_AT_ONCE = 2000
 """Patches times candidates. Each takes a few milliseconds, and a table may bring a million."""
+_WORTH_A_BAR = 200
 
 say_once = cache(say)
 
@@ -208,7 +209,8 @@ class Matcher:
         self, wanted: dict[Sight, tuple[TiledSlide, str, Box]], most: int | None = None
     ) -> dict[Sight, bytes]:
         known, new = self._store.shown(wanted) if wanted else {}, {}
-        for sight in sorted([each for each in wanted if each not in known][-(most or 0) :]):
+        missing = sorted([each for each in wanted if each not in known][-(most or 0) :])
+        for sight in track(missing, "Noting nuclei") if len(missing) > _WORTH_A_BAR else missing:
             slide, name, box = wanted[sight]
             with suppress(SlideError):
                 candidate = slide.sources.open().candidates[self._task.classes.index(name)]

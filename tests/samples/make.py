@@ -66,8 +66,7 @@ def main(scratch: Path) -> None:
             "card": model.card.stored(),
             "probabilities": model.predict(images, masks).astype(float).round(4).tolist(),
         }
-    for name in ("labels.sqlite", "study.json"):
-        shutil.copy(study.folder / name, target)
+    shutil.copy(study.labels.path, target)
     np.savez_compressed(target / "patches.npz", images=images, masks=masks)
     history = [
         [*each.patch, each.label, each.audit, each.undone] for each in study.labels.history()

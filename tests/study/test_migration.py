@@ -1,20 +1,30 @@
-"""Studies that release 0.1.0 wrote, with their slides, opened today."""
+"""Studies that release 0.1.0 wrote, with their slides, opened today.
+
+In `files`, the candidate `late` was added before the last answer. The others had bare slides.
+"""
 
 import shutil
 import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
 from qcnet import QcnetError, Study, StudySettings
+from qcnet.core.geometry import Grid
+from qcnet.core.records import PatchId, SlideEntry
 from qcnet.study import database
+from qcnet.study.identity import candidate_identity
 from qcnet.study.label_table import export_labels, import_labels, read_labels
 from qcnet.study.labels import LabelStore
 from qcnet.study.memory import remembered
+from qcnet.study.sampling import places
 from qcnet.study.standing import history
 
+SAMPLES = Path(__file__).parents[1] / "samples/0.1.0"
 SETTINGS = StudySettings(workers=0, check_alignment=False)
 THEN = {
     ("s0", 0, 0): ("thin", ("thin", "fat")),
@@ -25,7 +35,7 @@ THEN = {
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
-    shutil.copytree(Path(__file__).parents[1] / "samples/0.1.0/labelled", tmp_path / "copy")
+    shutil.copytree(SAMPLES / "labelled", tmp_path / "copy")
     monkeypatch.chdir(tmp_path / "copy")
 
 
@@ -121,3 +131,32 @@ def test_a_damaged_side_file_is_named(name):
     Path("files", name).write_text("[1]")
     with pytest.raises(QcnetError, match=f"{name} is damaged"):
         counted("cohort.csv", "files")
+
+
+def test_a_round_shows_that_a_gain_was_added_after_the_answers():
+    Path("gains/study.json").write_text('{"patch_px": 64, "gains": [0.7, 1.0, 1.2]}')
+    Path("gains/checkpoints").mkdir()
+    shutil.copyfile(SAMPLES / "svm.skops", "gains/checkpoints/round_000.skops")
+    assert {offered for _, offered in counted("slide", "gains").values()} == {
+        ("gain0.7", "gain1.0")
+    }
+
+
+def test_a_slide_stays_on_the_mpp_it_was_labelled_at_when_its_own_is_now_read():
+    resolution = {"resolution": (1e4 / 0.27,) * 2, "resolutionunit": "CENTIMETER"}
+    tifffile.imwrite("a.tif", np.array(Image.open("slide/s0.png")), tile=(64, 64), **resolution)
+    store = LabelStore(Path("new/labels.sqlite"))
+    store.add({PatchId("a", 64, 0): "dark"}, {"a": Grid(128, 128, 64, 64)}, "page")
+    entry = SlideEntry(Path("a.tif").absolute(), default_mpp=0.25)
+    for folder, mpp in (("new", 0.25), ("new", 0.25), ("unlabelled", 0.27)):
+        study = Study([entry], folder, StudySettings(patch_px=64, classes=["dark", "pale"]))
+        assert study.slides[0].mpp[0] == pytest.approx(mpp)
+
+
+def test_the_keys_that_stored_answers_go_by_never_change():
+    (slide,) = Study.open(
+        "slide/s0.png", "new", StudySettings(patch_px=64, mpp=0.25, classes=["a", "b"])
+    ).slides
+    assert slide.identity == "4a274b49aa6a7fad0be8"
+    assert candidate_identity(Path("fat/s0.png"), None, Path()) == "baf88339bc7cbcfe905c"
+    assert places(slide, 0) == pytest.approx([0.164, 0.951, 0.987, 0.418], abs=1e-3)
