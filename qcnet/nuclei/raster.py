@@ -6,15 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qcnet.core.geometry import Box, Size
-from qcnet.nuclei.footprints import Footprints, owned_rings
+from qcnet.nuclei.footprints import Footprints
 from qcnet.nuclei.nuclei import Outlines
 
 _BLOCK_PX = 4096
-
-
-def rings_of(polygons: Outlines) -> Outlines:
-    """A geometry for each ring."""
-    return owned_rings(polygons)[0]
 
 
 def rasterise(polygons: Outlines, box: Box, size: Size) -> NDArray[np.bool_]:

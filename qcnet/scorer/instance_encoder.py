@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import shapely
 from numpy.typing import NDArray
 
 from qcnet.core.errors import SlideError
@@ -87,14 +86,12 @@ class InstanceEncoder(Encoder):
         """For (N, H, W, 3) images and their (N, K, H, W) masks or label images."""
         box = Box(0, 0, images.shape[2], images.shape[1])
         width, height = (max(1, round(side * mpp / BELIEF_MPP)) for side in box.size)
+        step = np.divide(box.size, (width, height))
         records = np.empty(len(images), patch_record(masks.shape[1]))
         for index, (image, own) in enumerate(zip(images, masks, strict=True)):
             rgb = resize(image, (width, height))
             view = View.of(rgb, self.weights.believe(rgb))
-            outlines = believed_outlines(view.belief.maps)
-            believed = Nuclei.of(
-                shapely.transform(outlines, lambda xy: xy * box.size / (width, height))
-            )
+            believed = Nuclei.of(believed_outlines(view.belief.maps, lambda points: points * step))
             candidates = [nuclei_in(mask) for mask in own]
             picture = JudgedPicture(
                 self.weights.verdicts, view, box, believed, candidates, (mpp, mpp)

@@ -57,10 +57,8 @@ class OwnCandidate:
         tiles = self.tiles
         if (window := tiles.around(box, REACH_PX)) is None:
             return Nuclei.of()
-        outlines = shapely.transform(
-            believed_outlines(tiles.read(window).belief.maps),
-            lambda points: (points + window[:2]) * tiles.step,
-        )
+        maps = tiles.read(window).belief.maps
+        outlines = believed_outlines(maps, lambda points: (points + window[:2]) * tiles.step)
         inside = shapely.box(*np.add(box.corners, (1e-6, 1e-6, -1e-6, -1e-6)))
         shapely.prepare(inside)
         return Nuclei.of(outlines[shapely.intersects(inside, outlines)])
