@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -7,7 +8,9 @@ from PIL import Image
 
 from qcnet.core.geometry import Grid
 from qcnet.formats.pyramid import write_pyramid
-from qcnet.prediction.decisions import Decisions
+from qcnet.learn.scoring import SlideScores
+from qcnet.prediction.decisions import decide
+from qcnet.study.task import Classifying
 
 CLASSES = ["viable", "necrotic", "background"]
 
@@ -52,9 +55,9 @@ def test_tiles_under_two_thirds_are_darker_unless_labelled():
     top = np.array([0.7, 0.62, 0.62], np.float32)
     scores = {"p:a": top, "p:b": (1 - top) / 2, "p:c": (1 - top) / 2}
     corners, label = np.array([[0, 0], [8, 0], [16, 0]]), np.array([-1, -1, 0], np.int16)
-    decisions = Decisions.of(
-        ("a", "b", "c"), Grid(24, 8, 8, 8), corners, np.zeros(3, np.uint8), scores, label, True
-    )
+    slide = SimpleNamespace(grid=Grid(24, 8, 8, 8), corners=corners)
+    scored = SlideScores(slide, np.zeros(3, np.uint8), scores)
+    decisions = decide(Classifying(("a", "b", "c")), scored, label)
     sure, unsure, labelled = decisions.colours(0.67).sum(axis=1, dtype=int)
     assert unsure < sure == labelled
 

@@ -27,7 +27,7 @@ def test_a_study_remembers_its_classes_and_keeps_every_tile_unsegmented(trained,
     assert study.answers == CLASSES
     assert (len(study), study.gains) == (40, ())
     assert study.read(PatchId("s0", 0, 0)).masks.size == 0
-    assert [path.name for path in (trained / "cache").iterdir()] == ["tile_features"]
+    assert {path.name for path in (trained / "cache").iterdir()} == {"tile_features", "scanned"}
 
 
 def test_arrays_and_slides_give_a_tile_the_same_features(trained, cohort):
