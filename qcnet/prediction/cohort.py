@@ -13,7 +13,7 @@ from qcnet.prediction.advice import SlideAdvice, advise
 from qcnet.prediction.intervals import explained, mean_over_slides
 from qcnet.prediction.plan import Plan
 from qcnet.prediction.summary import FAILED, RESULT, Figures, Summary, quartiles
-from qcnet.prediction.wording import counted, percent
+from qcnet.prediction.wording import listed, percent
 
 COUNTS = ("nuclei", "missed", "spurious", "merged", "split")
 """The figures that add up over slides. The others are averaged."""
@@ -126,7 +126,8 @@ class Cohort:
         return (
             f"Mixing candidates shifts nuclear area: its "
             f"{('lower quartile', 'median', 'upper quartile')[most]} is {ours[most]:.1f} µm², "
-            f"against {theirs[most]:.1f} µm² for {best} alone ({shifts[most]:+.0%}). "
+            f"against {theirs[most]:.1f} µm² for {best} alone "
+            f"({abs(shifts[most]):.0%} {'more' if shifts[most] > 0 else 'less'}). "
             "For morphometry, use one candidate throughout."
         )
 
@@ -156,14 +157,13 @@ class Cohort:
                         measures[name].append((number, value))
         found = {name: explained(*zip(*pairs, strict=True)) for name, pairs in measures.items()}
         effects = [
-            f"{percent(share)} of that in {name}"
+            f"{percent(share)} in {name.partition(' (')[0]}"
             for name, (share, chance) in sorted(found.items(), key=lambda each: -each[1][0])
             if share >= _BATCH_SHARE and chance < _BATCH_CHANCE
         ]
         if not effects:
             return ""
-        slides = counted(sum(len(group.slides) for group in self.groups[column].values()), "slide")
-        return f"Of the variation among {slides}, {column} explains {', '.join(effects)}."
+        return f"Of the variation between slides, {column} explains {listed(effects)}."
 
     def trait(self, name: str) -> float | None:
         """The median slide's."""

@@ -28,7 +28,7 @@ _SIDE_PX = 288
 _SUBPIXEL_BITS = 4
 _MARK = (255, 255, 0)
 _CONTENDERS = 500
-_REPEAT_COST = 0.25  # in rank, so that no slide, candidate or cause fills a gallery
+_REPEAT_COST = 0.06  # in rank, so that no slide, candidate or cause fills a gallery
 
 
 class Picture(NamedTuple):
@@ -94,12 +94,14 @@ def _draw(cohort: Cohort, place: tuple[str, str, Example]) -> Picture | None:
         rgb = rgb.copy()
         for index in example.candidates if plan.task.candidates else ():
             outlines = readable_nuclei(opened.candidates[index], box)[0].outlines
-            _outline(rgb, box, outlines, colour(index), 2 if box.width * slide.mpp[0] < 80 else 1)
+            _outline(rgb, box, outlines, colour(index), 2)
             if side:
                 point = shapely.Point(example.x, example.y)
                 marked = outlines[shapely.intersects(outlines, point)]
-                if kind == "split":
-                    marked = outlines[shapely.dwithin(outlines, shapely.union_all(marked), 1)]
+                if kind == "split":  # with the neighbour that it shares most of its border with
+                    near = shapely.intersection(outlines, shapely.union_all(marked).buffer(2))
+                    rows = np.argsort(-shapely.area(near))[:2]
+                    marked = outlines[rows[shapely.area(near[rows]) > 0]]
                 elif kind == "missed":
                     marked = np.array([point.buffer(side / 6)])
                 _outline(rgb, box, marked, (0, 0, 0), 4)

@@ -104,6 +104,7 @@ def _pages() -> Environment:
         "area": wording.area,
         "counted": wording.counted,
         "percent": wording.percent,
+        "roughly": wording.roughly,
         "score": "{:.2f}".format,
         "css": lambda rgb: f"#{bytes(rgb).hex()}",
         "embedded": _embedded,
@@ -135,11 +136,15 @@ def _columns(cohort: Cohort, rows: dict[str, tables.Row]) -> dict[str, tuple[str
     unsaid = {"quality" if cohort.metric == "pq" else "pq"}
     if cohort.plan.policy.choose_per == "nucleus":
         unsaid.add("uncertain_share")
-    return {
+    said = {
         name: column
         for name, column in tables.REPORT_COLUMNS.items()
         if name not in unsaid and any(row.get(name) for row in rows.values())
     }
+    if cohort.plan.task.candidates:
+        return said
+    kinds = {f"tissue_share:{part.name}": (part.name, "percent") for part in _parts(cohort)}
+    return kinds | {"tissue_mm2": ("Tissue mm²", "area")} | said
 
 
 def _parts(cohort: Cohort) -> list[_Part]:

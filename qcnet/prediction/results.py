@@ -24,7 +24,13 @@ SLIDE_FILES = (
     "nuclei.geojson", "nuclei.parquet", "verdicts.parquet", "missed.parquet",
     "patches.geojson", "usable.geojson", "heatmap.png", "heatmap.tif", "classes.png",
 )  # fmt: skip
-COHORT_FILES = ("slides.csv", "patches.csv", "candidates.csv", "groups.csv", "report.html")
+_FIRST_COLUMNS = {
+    "slides.csv": [b"slide", b"status", b"patches"],
+    "patches.csv": [b"slide", b"x", b"y", b"width", b"height", b"status"],
+    "candidates.csv": [b"candidate", b"pq", b"pq_low"],
+    "groups.csv": [b"column", b"value", b"slides"],
+}
+COHORT_FILES = (*_FIRST_COLUMNS, "report.html")
 
 _STATE = "cache/results/state.txt"
 _UNSAFE = re.compile(r'[\x00-\x1f\ud800-\udfff<>:"/\\|?*]|^[. ]|[. ]$')
@@ -122,7 +128,7 @@ def remove(folder: Path, names: Iterable[str]) -> None:
 
 
 def protect_inputs(inputs: Sequence[Path], entries: Sequence[SlideEntry], out: Path) -> None:
-    """Refuse to write over a file that this run reads."""
+    """Refuse to write over a file that this run reads, or a table that qcnet did not write."""
     written = {(out / name).resolve() for name in COHORT_FILES}
     for entry in entries:
         folder = SlideResults(out, entry.id).folder.resolve()
@@ -133,3 +139,12 @@ def protect_inputs(inputs: Sequence[Path], entries: Sequence[SlideEntry], out: P
             path.resolve() not in written,
             f"{path} is an input, and predict would write over it. Use another --out.",
         )
+    for name, columns in _FIRST_COLUMNS.items():
+        if (out / name).is_file():
+            with (out / name).open("rb") as file:
+                found = re.findall(rb"\w+", file.read(200))[: len(columns)]
+            require(
+                found in (columns, []),
+                f"{out / name} is not a table of qcnet's, and predict would write over it. "
+                "Move it, or use another --out.",
+            )

@@ -14,6 +14,12 @@ def counted(count: float, noun: str = "", plural: str = "") -> str:
     return f"{count:,.0f} {noun}".strip()
 
 
+def roughly(count: float) -> str:
+    """An estimated count, with no more digits than it can bear."""
+    rounded = float(f"{count:.3g}")
+    return f"{rounded / 1e6:,g}M" if rounded >= 1e6 else counted(rounded)
+
+
 def area(mm2: float) -> str:
     return f"{mm2:,.{2 if mm2 < 100 else 0}f}"
 

@@ -90,8 +90,8 @@ def _candidates(
         return np.where(chosen & (spoilt > 0), spoilt + labels.max(), labels * ~chosen)
 
     found = {
-        "misses": where(pale, with_missed(labels, mpp, 0.7, rng)),
-        "merges": with_merged(labels, mpp, 0.7, rng, gap_um=2.5),
-        "splits": with_spurious(where(large, with_split(labels, mpp, 0.5, rng)), mpp, 0.05, rng),
+        "misser": where(pale, with_missed(labels, mpp, 0.7, rng)),
+        "merger": with_merged(labels, mpp, 0.7, rng, gap_um=2.5),
+        "splitter": with_spurious(where(large, with_split(labels, mpp, 0.5, rng)), mpp, 0.05, rng),
     }
     return ((name, with_bad_outlines(each, mpp, 0.1, rng)) for name, each in found.items())

@@ -182,6 +182,13 @@ def test_a_manifest_called_slides_csv_is_not_written_over(lab, capsys):
     assert manifest.read_text() == text and "another --out" in capsys.readouterr().err
 
 
+def test_a_table_of_the_user_s_own_is_neither_replaced_nor_removed(lab, capsys):
+    lab.out.mkdir()
+    (lab.out / "groups.csv").write_text("slide,site")
+    assert lab.predict(lab.manifest(lab.slide())) == 2 and "Move it" in capsys.readouterr().err
+    assert (lab.out / "groups.csv").read_text() == "slide,site"
+
+
 def test_moved_results_are_still_up_to_date(lab, capsys):
     manifest = lab.manifest(lab.slide())
     lab.predict(manifest)

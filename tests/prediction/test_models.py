@@ -82,10 +82,10 @@ def test_the_cnn_gives_its_own_answers_and_caches_no_pixels(lab):
     assert sum(file.stat().st_size for file in lab.out.glob("cache/**/*.npy")) < 2000
 
 
-def test_a_format_1_scorer_rates_each_candidate_and_shades_its_doubts(lab):
+def test_the_shipped_scorer_rates_each_candidate_and_shades_its_doubts(lab):
     row = lab.slide()
     command = "predict", lab.folder / "manifest.csv", "--out", lab.out, "--patch_px", 256
-    command += "--checkpoint", Path(__file__).parents[1] / "samples/0.1.0/scorer.ckpt"
+    command += "--exclude_unusable", "false"  # flat colour is no real tissue
     Image.new("L", (512, 384)).save(lab.folder / "blank.png")
     lab.manifest(row | {"candidate:low": "blank.png"})
     assert lab.run(*command) == 0
@@ -97,12 +97,22 @@ def test_a_format_1_scorer_rates_each_candidate_and_shades_its_doubts(lab):
     assert lab.run(*command) == 0
     assert set(lab.column("uncertainty").values()) == {"1.0"}
     assert np.greater(Image.open(lab.out / "a/heatmap.png").getpixel((0, 0))[:3], colour(0)).all()
-    assert (lab.out / "report.html").read_text(encoding="utf-8").count("<figure>") == 12
+    assert lab.report().partition("<h3>Worst patches")[2].count("<figure>") == 6
 
     lab.manifest({"slide": "a.tif", "candidate:only": "blank.png"})
     assert lab.run(*command) == 0
     assert set(lab.column("p:only").values()) == {"1.0"}
     assert lab.table("slides.csv")[0]["rejected"] == "12"
+
+
+def test_a_format_1_scorer_still_chooses_whole_patches_by_dice(lab):
+    old = Path(__file__).parents[1] / "samples/0.1.0/scorer.ckpt"
+    assert lab.predict(lab.manifest(lab.slide()), "--patch_px", 256, checkpoint=old) == 0
+    masks = np.stack([cut(lab.discs((512, 384), radius)) for radius in (5, 7)], axis=1)
+    expected = qcnet.load(old).score(cut(lab.painted((512, 384))), masks, mpp=0.5)
+    assert numbers(lab, "quality:") == pytest.approx(expected, abs=2e-3)
+    assert len(lab.features("nuclei")) == len(lab.centres((512, 384)))
+    assert lab.table("slides.csv")[0]["pq"] == "" and not (lab.out / "a/verdicts.parquet").exists()
 
 
 @pytest.fixture(params=multiprocessing.get_all_start_methods()[:2])

@@ -36,7 +36,7 @@ def test_each_flawed_candidate_has_the_fault_that_it_is_named_for(tmp_path):
     generate_cohort(tmp_path, slides=1, size=(700, 500), workers=0, flawed=True)
     truth, *others = (
         cv2.imread(str(tmp_path / name / "case_01.png"), cv2.IMREAD_UNCHANGED)
-        for name in ("truth", "misses", "merges", "splits")
+        for name in ("truth", "misser", "merger", "splitter")
     )
     faults = [
         [
