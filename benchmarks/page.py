@@ -1,14 +1,16 @@
 """The labelling page in headless Chromium, on a slide with a million nuclei.
 
 The server is the real command. The slide repeats one drawn field, and both candidates read the
-same polygon file. So that preparing takes seconds, the scorer's embeddings are random numbers put
-in the cache beforehand; refitting, scoring and picking questions then cost what they always do.
+same polygon file. So that preparing takes seconds, one field is judged and its verdicts are copied
+to the others in the cache; refitting, scoring and picking questions then cost what they always do.
 
-    python -m benchmarks.page [--nuclei 1000000] [--answers 60]
+    python -m benchmarks.page [--nuclei 1000000] [--answers 40] [--parts keys viewports panning cnn]
 """
 
 import argparse
 import math
+from collections import defaultdict
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -22,26 +24,27 @@ from benchmarks.whole_slide import FIELD_PX, MPP, WIDTH, fields, write_nuclei, w
 from qcnet.imaging.synthetic import draw_tissue
 from qcnet.learn.learners import Scorer
 from qcnet.nuclei.polygonise import polygonise
-from qcnet.scorer.model import Embeddings
+from qcnet.scorer.judged import Block
 from qcnet.study.settings import StudySettings
 from qcnet.study.study import Study
 
 FIELD_MM2 = (FIELD_PX * MPP / 1000) ** 2
-PAUSE_MS = 100  # between a patch's appearing and the next key
+PAUSE_MS = 300  # between a question's appearing and the next key
+PARTS = "keys", "viewports", "panning", "cnn"
 
 _HELPERS = """
 window.frame = () => new Promise(requestAnimationFrame);
 window.painted = () => frame().then(() => new Promise((done) => setTimeout(done)));
 window.viewer = () => OpenSeadragon.getViewer(document.querySelector(".tiles"));
 """
-# From the key's event until the frame with the next patch is painted. The save comes between.
+# From the key's event until the frame with the next question is painted. The save comes between.
 _TIME_KEY = """() => {
   window.taken = new Promise((done) => addEventListener("keydown", ({ timeStamp }) => {
     new MutationObserver(async (_, observer) => {
       observer.disconnect();
       await painted();
       done(performance.now() - timeStamp);
-    }).observe(document.querySelector(".board"), { attributeFilter: ["data-patch"] });
+    }).observe(document.querySelector(".board"), { attributeFilter: ["data-question"] });
   }, { once: true }));
 }"""
 # From a jump to an unseen place until all its tiles and outlines are painted.
@@ -66,13 +69,24 @@ _TIME_PAN = """async () => {
 }"""
 
 
-class RandomEmbeddings(Embeddings):
-    """Fills the real embeddings' place in the cache."""
-
-    def extract(self, sources, windows):
-        shape = len(windows), len(sources.candidates), self.module.embedding_size
-        values = np.random.default_rng(windows[0]).normal(0, 0.3, shape)
-        return np.zeros(len(windows), np.uint8), values.astype(np.float16)
+def repeat_verdicts(study: Study) -> None:
+    """Judge one field's blocks, and put them in the cache in every other field's place."""
+    (slide,), weights = study.slides, Scorer().encoder(study).weights
+    judged = {}
+    for number, block in enumerate(
+        Block.holding(slide.sources, slide.grid, weights, slide.corners)
+    ):
+        place = block.box.x % FIELD_PX, block.box.y % FIELD_PX
+        if place not in judged:
+            block.read()
+            judged[place] = block.box, dict(np.load(block.path))
+            continue
+        box, arrays = judged[place]
+        shift = np.subtract(block.box[:2], box[:2])
+        moved = {name: each + shift for name, each in arrays.items() if name.endswith("centres")}
+        # No timing draws a copy's verdicts, so it needs no outlines.
+        own = {"keys": arrays["keys"] + np.uint64(number), "nuclei": np.empty(0, np.uint8)}
+        np.savez(block.path, **arrays | moved | own)
 
 
 def write_case(folder: Path, rgb: np.ndarray, outlines: np.ndarray, count: int) -> list:
@@ -92,7 +106,7 @@ def scorer_server(folder: Path, patch_px: int) -> Server:
     (folder / "cache").mkdir(exist_ok=True)
     (out / "cache").symlink_to(folder / "cache")
     study = Study.open(folder / "manifest.csv", out, StudySettings(patch_px=patch_px, workers=0))
-    study.table(RandomEmbeddings(Scorer().untrained(study).module, patch_px))
+    repeat_verdicts(study)
     print(f"\nScorer, {len(study):,} patches of {patch_px} px")
     return Server(folder / "manifest.csv", out)
 
@@ -104,23 +118,27 @@ def show(title: str, times: list[float]) -> None:
     )
 
 
-def time_keys(page: Page, server: Server, count: int, refit: bool) -> None:
+def time_keys(page: Page, server: Server, view: str, count: int, refit: bool) -> None:
     """Answer by keyboard. With `refit`, one is requested just before every key."""
-    page.goto(f"{server.address}#review")
-    page.wait_for_selector("[data-patch]")
-    client, times = server.client(), []
+    page.goto(f"{server.address}#{view}")
+    board = page.locator(
+        "[data-kind=patch]" if view == "review" else "[data-kind]:not([data-kind=patch])"
+    )
+    client, times = server.client(), defaultdict(list)
     for key in np.random.default_rng(0).choice(["1", "2"], count):
+        kind = board.get_attribute("data-kind")
         page.wait_for_timeout(PAUSE_MS)
         page.evaluate(_TIME_KEY)
         if refit:
             client.post("refit")
-        page.keyboard.press(key)
-        times.append(page.evaluate("taken"))
-    show(f"key to next patch, {'during a refit' if refit else 'refitting every 5'}", times)
+        page.keyboard.press("Enter" if kind == "field" else key)
+        times[kind].append(page.evaluate("taken"))
+    for kind, taken in times.items():
+        show(f"{kind}: key to next question, {'during a refit' if refit else 'as usual'}", taken)
 
 
 def time_viewports(page: Page, server: Server, corners: list) -> None:
-    page.goto(f"{server.address}#slide/0")
+    page.goto(f"{server.address}#slide/slide")
     page.wait_for_selector("[data-tiles=shown]")
     places = iter(np.resize(np.random.default_rng(0).permutation(corners), (60, 2)) / WIDTH)
     stage = page.locator(".stage").bounding_box()
@@ -132,7 +150,7 @@ def time_viewports(page: Page, server: Server, corners: list) -> None:
 
 
 def time_panning(page: Page, server: Server) -> None:
-    page.goto(f"{server.address}#slide/0")
+    page.goto(f"{server.address}#slide/slide")
     page.wait_for_selector("[data-tiles=shown]")
     page.wait_for_selector(".legend .rows")
     show("frame while panning the whole heatmap", page.evaluate(_TIME_PAN))
@@ -141,7 +159,8 @@ def time_panning(page: Page, server: Server) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--nuclei", type=int, default=1_000_000)
-    parser.add_argument("--answers", type=int, default=60, help="in each timing of the keys")
+    parser.add_argument("--answers", type=int, default=40, help="in each timing of the keys")
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     arguments = parser.parse_args()
     # Drawn small, so that the nuclei are as dense as in a tumour.
     rgb, labels = draw_tissue((FIELD_PX, FIELD_PX), 1.5 * MPP, seed=1, glass=False)
@@ -155,18 +174,23 @@ def main() -> None:
         corners = write_case(large, rgb, outlines, count)
         page = chromium(playwright).new_page(viewport={"width": 1440, "height": 900})
         page.add_init_script(_HELPERS)
-        with scorer_server(large, 512) as server:
-            server.settled()
-            time_viewports(page, server, corners)
-            time_keys(page, server, arguments.answers, refit=False)
-            time_keys(page, server, arguments.answers, refit=True)
-        # The patch size that cuts the full-sized slide into just over 100,000.
-        side = math.isqrt(math.ceil(1e6 / len(outlines)) * FIELD_PX**2 // 100_000)
-        with scorer_server(large, side) as server:
-            server.settled()
-            time_panning(page, server)
-            time_keys(page, server, arguments.answers, refit=True)
-
+        page.set_default_timeout(120_000)
+        if {"keys", "viewports"} & set(parts := arguments.parts):
+            with scorer_server(large, 512) as server:
+                server.settled(600)
+                if "viewports" in parts:
+                    time_viewports(page, server, corners)
+                for view, refit in (
+                    product(("review", "nuclei"), (False, True)) if "keys" in parts else ()
+                ):
+                    time_keys(page, server, view, arguments.answers, refit)
+        if "panning" in parts:
+            with scorer_server(large, 128) as server:
+                server.settled(600)
+                time_panning(page, server)
+                time_keys(page, server, "review", arguments.answers, refit=True)
+        if "cnn" not in parts:
+            return
         print("\nCNN of width 0.125, training throughout")
         write_case(small, rgb, outlines, math.ceil(arguments.answers / 16) + 1)
         cnn = "--learner", "CNN", "--learner.width", "0.125", "--trainer.max_epochs", "100000"
@@ -178,7 +202,7 @@ def main() -> None:
                 client.post("slides/0/stroke", json={"label": label, "corners": row})
             client.post("refit")
             wait_for(lambda: "Training" in str(client.get("state").json()["progress"]))
-            time_keys(page, server, arguments.answers, refit=True)
+            time_keys(page, server, "review", arguments.answers, refit=True)
 
 
 if __name__ == "__main__":
