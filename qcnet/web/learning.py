@@ -68,7 +68,7 @@ class Learning:
         self.publications = 0
         self._working = threading.Lock()
         self._request: Future[None] | None = None
-        self._slides = self._tried = 0
+        self._slides = self._tried = self._noted = 0
         self._rested = 0.0
         self._fitting = self._resumed = False
         self._trouble: str | None = None
@@ -135,7 +135,14 @@ class Learning:
             self._fit()
         elif labelling.queues[REVIEW].low:
             self._ask(labelling.loop)
-        labelling.loop.study.note_shown()
+        elif labelling.urgent and not (
+            self.batch and self._settings.learner.quick
+        ):  # no round follows the change
+            labelling.urgent = False
+            self.audit = labelling.loop.audit()
+        if self._noted != (answered := labelling.answered):
+            labelling.loop.study.note_shown()
+            self._noted = answered
 
     def _open(self, count: int, model: Model | None = None) -> Loop:
         """Go on with so many of the prepared slides, and this model or else the study's latest."""

@@ -1,11 +1,12 @@
 """What the page is told about the study and its slides. `static/types.d.ts` has the shapes."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
+from qcnet.core.geometry import Box
 from qcnet.core.progress import running
 from qcnet.core.records import ARTEFACT
 from qcnet.experiments.users import Rules
@@ -17,7 +18,7 @@ from qcnet.prediction.decisions import PQ, Decisions
 from qcnet.prediction.results import is_current
 from qcnet.prediction.slide_export import patch_mm2
 from qcnet.study.labels import login
-from qcnet.study.slide import TiledSlide
+from qcnet.study.slide import Sources, TiledSlide
 from qcnet.study.standing import UNLABELLED
 from qcnet.web.questions import Json
 from qcnet.web.session import Session
@@ -213,8 +214,9 @@ def _fractions(session: Session, slides: Sequence[TiledSlide]) -> list[float | N
     for slide in slides:
         if (decisions := _decisions(session, slide)) is not None:
             labels, usable = session.labelling.labels(slide), decisions.usable
+            mm2 = patch_mm2(slide, _bounds(slide.sources))
             classes = np.where(labels == UNLABELLED, decisions.choice, labels)
-            areas += np.bincount(classes[usable], _tile_mm2(slide)[usable], len(areas))
+            areas += np.bincount(classes[usable], mm2[usable], len(areas))
     tissue = ~np.isin(task.classes, session.learning.policy.not_tissue(task.classes))
     total = areas[tissue].sum()
     return (
@@ -224,9 +226,9 @@ def _fractions(session: Session, slides: Sequence[TiledSlide]) -> list[float | N
     )
 
 
-@lru_cache(maxsize=4096)
-def _tile_mm2(slide: TiledSlide) -> NDArray[np.float64]:
-    return patch_mm2(slide, slide.sources.open().slide.bounds)
+@cache
+def _bounds(sources: Sources) -> Box:
+    return sources.open().slide.bounds
 
 
 def _css(colours: Sequence[Sequence[int]]) -> list[str]:

@@ -12,7 +12,7 @@ from playwright.sync_api import Error, expect, sync_playwright
 
 from benchmarks.served import Server, chromium
 from qcnet.core.records import PatchId
-from qcnet.study.labels import LabelStore
+from qcnet.study.labels import KINDS, PATCH, LabelStore
 from qcnet.study.memory import remember
 
 USUAL = "--patch_px", "64", "--workers", "0"
@@ -27,8 +27,8 @@ class Study(Server):
         remember(out, exclude_unusable=False)  # plain discs may not pass for tissue
         super().__init__(source, out, *options)
 
-    def history(self):
-        return LabelStore(self.out / "labels.sqlite").history()
+    def history(self, kinds=(PATCH,)):
+        return LabelStore(self.out / "labels.sqlite").history(kinds)
 
     def standing(self):
         return {each.patch: each.label for each in self.history() if not each.undone}
@@ -129,7 +129,7 @@ def _shared(cohort, tmp_path_factory):
 def shared(_shared):
     """One server of the cohort for many tests. Each starts with no answers and no question held."""
     client = _shared.client("tidy")
-    for action in {each.action for each in _shared.history() if not each.undone}:
+    for action in {each.action for each in _shared.history(KINDS) if not each.undone}:
         client.post("undo", json={"action": action}).raise_for_status()
     for view in ("review", "nuclei"):
         client.post(f"questions/{view}/reclaim").raise_for_status()

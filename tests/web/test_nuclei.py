@@ -9,11 +9,11 @@ from playwright.sync_api import expect
 from scipy import ndimage
 
 from benchmarks.served import wait_for
-from qcnet.study.labels import FIELD, NUCLEUS, LabelStore
+from qcnet.study.labels import FIELD, NUCLEUS
 
 
 def stored(server):
-    answers = LabelStore(server.out / "labels.sqlite").history((NUCLEUS, FIELD))
+    answers = server.history((NUCLEUS, FIELD))
     return [(each.label, json.loads(each.said.detail)) for each in answers if not each.undone]
 
 
@@ -91,7 +91,7 @@ def test_the_panel_narrows_as_answers_come_and_says_how_many_more(
         expect(page.locator("#accuracy .measured")).to_contain_text(["Precision", "Recall", "F1"])
         return page.locator("#accuracy .interval span").first.bounding_box()["width"]
 
-    assert widths(20) > widths(40)
+    assert widths(40) > widths(50)
     needed = []
     for width in ("±2", "±1"):
         page.get_by_label("Width to reach").select_option(label=width)

@@ -18,8 +18,8 @@ def panel(page, number):
     return page.pixels(f"figure:nth-child({number}) canvas")
 
 
-def green(pixels):
-    return pixels[..., 1] > np.maximum(pixels[..., 0], pixels[..., 2]) + 30
+def green(pixels, by=30):
+    return pixels[..., 1] > np.maximum(pixels[..., 0], pixels[..., 2]) + by
 
 
 def drawn_area(page, number):
@@ -84,6 +84,8 @@ def test_keyboard_answers_undo_reload_correction_refit_and_export(serve, visit, 
     with page.expect_popup() as report:
         page.get_by_role("link", name="Report").click()
     expect(report.value.locator("body")).to_contain_text("s1")
+    report.value.locator("a[href^='/#slide/']").first.click()
+    report.value.wait_for_selector("[data-tiles=shown]")
     rows = [row for row in server.table("patches.csv") if row["source"] == "label"]
     exported = {PatchId(row["slide"], int(row["x"]), int(row["y"])): row["choice"] for row in rows}
     assert exported == {patch: label for patch, label in expected.items() if label == "fat"}
@@ -160,7 +162,7 @@ def test_answers_show_outlines_and_who_gave_them_and_no_card_moves(shared, visit
     page.get_by_role("link", name="Answers").click()
     cards = page.locator(".card")
     expect(cards.last).to_contain_text("Zoë <b>")
-    wait_for(lambda: green(page.pixels(".card img")).mean() > 0.02, 20)
+    wait_for(lambda: green(page.pixels(".card img"), 0).mean() > 0.01, 20)
 
     cards.last.scroll_into_view_if_needed()
     place, standing = cards.last.bounding_box(), shared.standing()

@@ -1,6 +1,8 @@
 """Results follow the store, whenever a change comes. Each step is taken by hand, with no thread."""
 
 import csv
+import subprocess
+import sys
 from pathlib import Path
 
 from benchmarks.served import wait_for
@@ -102,6 +104,28 @@ def test_other_weights_are_used_at_once(cohort, tmp_path):
     again = opened(cohort, tmp_path, learner=by_area, refit_every=0)
     assert "pq:fat" not in again.learning.scored["s0"].decisions.scores
     assert again.learning.is_behind()
+
+
+def test_bare_slides_compare_the_scorers_nuclei_with_the_segmenters(cohort, tmp_path):
+    session = Session([cohort.parent / "slide"], tmp_path, LabelSettings(mpp=0.25))
+    assert list(session.entries[0].candidates) == ["gain1.0", "qcnet"]
+
+
+def test_the_page_starts_and_refits_without_lightning(cohort, tmp_path):
+    script = f"""
+import sys
+from pathlib import Path
+import qcnet.web.label
+from qcnet.web.session import Session
+from qcnet.web.settings import LabelSettings
+session = Session([Path({str(cohort)!r})], Path({str(tmp_path)!r}), LabelSettings(**{SMALL}))
+list(session.preparation.batches())
+session.learning.refit()
+session.learning.step()
+assert session.labelling.loop.model.card.round == 0, session.learning.note
+assert "pytorch_lightning" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_the_audit_catches_up_with_slides_that_were_prepared_late(make_cohort, tmp_path):

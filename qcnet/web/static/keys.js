@@ -21,5 +21,5 @@ export function namesOf({ key, code, ctrlKey, metaKey, altKey, shiftKey }) {
 /** The keys that zoom, given the function that zooms by a factor. */
 export function zoomKeys(zoom) {
   const [closer, further] = [() => zoom(2), () => zoom(0.5)];
-  return { "+": closer, "=": closer, "-": further, _: further };
+  return { "+": closer, "=": closer, "-": further };
 }

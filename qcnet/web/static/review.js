@@ -48,6 +48,7 @@ export function reviewView(queue) {
   }
 
   async function show({ questions: [first, ...later], ...pool }) {
+    if (first && current?.picture && nameOf(first) === nameOf(current)) return; // with its marks
     current = null;
     if (!first) return tell(JSON.stringify(pool), () => empty(pool));
     const ahead = await loading.get(nameOf(first));
