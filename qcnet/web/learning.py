@@ -183,8 +183,8 @@ class Learning:
             self._publish(audit_of(self._folder))
         except TooFewLabelsError:
             self.note = "The model needs more answers, naming at least two of the choices."
-            if loop.model and loop.model.card.kind == loop.data.learner.name:
-                loop.model, self.scored = None, {}  # it was fitted on answers since taken back
+            if loop.model is None:  # any earlier one was fitted on answers since taken back
+                self.scored = {}
             self._publish(None)
         except Exception as error:  # labelling goes on, and the next batch tries again
             self.note = f"The refit failed. {described(error)}"
