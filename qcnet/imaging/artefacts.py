@@ -16,7 +16,7 @@ from qcnet.imaging.stains import UNMIX
 type Drawn = tuple[Field, Field]
 type Rng = np.random.Generator
 
-_INKS = (20, 120, 70), (30, 130, 130), (25, 60, 170), (20, 25, 110), (25, 25, 30), (200, 25, 30)
+_INKS = (20, 120, 70), (30, 130, 130), (25, 60, 170), (20, 25, 110), (25, 25, 30), (210, 20, 15)
 _DAB, _BLUE = (0.27, 0.57, 0.78), (0.7, 0.62, 0.35)
 _OTHER_DYES = _DAB, _DAB, (0.8, 0.5, 0.2), (0.75, 0.25, 0.45), (0.1, 0.25, 0.95)  # as densities
 
@@ -30,7 +30,7 @@ def with_artefact(
 
 
 def _blur(rgb: Field, other: Field, rng: Rng) -> Drawn:
-    sigma, kind = np.exp(rng.uniform(np.log(1.9), np.log(11))), rng.random()
+    sigma, kind = np.exp(rng.uniform(np.log(2.1), np.log(10))), rng.random()
     if kind < 0.55:
         soft = blurred(rgb, sigma)
     else:  # a lens out of focus, or a stage that moved
@@ -50,10 +50,10 @@ def _fold(rgb: Field, other: Field, rng: Rng) -> Drawn:
     layers = [own, second, np.roll(second[::-1], 17, 1)][: rng.integers(2, 4)]
     density = sum(blurred(layer, rng.uniform(0.3, 1.8)) for layer in layers)
     # However pale the section, only a fold that comes out dark can be told from crowded cells.
-    density *= np.clip(rng.uniform(1.5, 3.2) / max(np.mean(density, (0, 1))[1], 0.1), 0.7, 2.5)
+    density *= np.clip(rng.uniform(1.7, 3.4) / max(np.mean(density, (0, 1))[1], 0.1), 0.7, 2.5)
     folded = glass * np.exp(-density) + rng.uniform(0, 22)
     image, where = _blended(rgb, folded, _region(rgb, rng, rng.uniform(1, 8)))
-    return image, where * ramp(blurred(density[..., 1], 6), 0.7, 1.2)
+    return image, where * ramp(blurred(density[..., 1], 6), 1.0, 1.5)
 
 
 def _pen(rgb: Field, other: Field, rng: Rng) -> Drawn:
@@ -68,14 +68,14 @@ def _pen(rgb: Field, other: Field, rng: Rng) -> Drawn:
 
 
 def _bubble(rgb: Field, other: Field, rng: Rng) -> Drawn:
-    radius = np.exp(rng.uniform(np.log(25), np.log(300)))
+    radius = np.exp(rng.uniform(np.log(25), np.log(180)))
     centre = len(rgb) / 2 * (1 + 1j) + radius * rng.uniform(0.3, 1.1) * _direction(rng)
     inward = radius - np.abs(_places(rgb) - centre)
     width = rng.uniform(2, 5 + radius / 25)
     # Air scatters the light, so what lies under it is grey, flat and soft.
     hazy = blurred(rgb, rng.uniform(0.8, 5))
-    hazy += rng.uniform(0.1, 0.6) * (hazy.mean(2, keepdims=True) - hazy)
-    hazy += rng.uniform(0.2, 0.6) * (rng.uniform(170, 255) - hazy)
+    hazy += rng.uniform(0.25, 0.7) * (hazy.mean(2, keepdims=True) - hazy)
+    hazy += rng.uniform(0.2, 0.6) * (rng.uniform(160, 240) - hazy)
     image, inside = _blended(rgb, hazy, ramp(inward, 0, 2))
     rim = np.exp(-(np.abs(inward / width) ** rng.uniform(2, 4)))
     image *= 1 - rng.uniform(0.45, 0.95) * rim[..., None]
@@ -129,7 +129,7 @@ def _stain(rgb: Field, other: Field, rng: Rng) -> Drawn:
     density, kind = _density(rgb / 255), rng.random()
     if kind < 0.45:  # washed out
         darkest = float(np.percentile(density[::2, ::2, 1], 98))
-        density *= min(rng.uniform(0.1, 0.38) / max(darkest, 0.1), 0.3)
+        density *= min(rng.uniform(0.1, 0.33) / max(darkest, 0.1), 0.3)
     elif kind < 0.52:
         density[:] = density.mean(2, keepdims=True)
     elif kind < 0.6:

@@ -10,8 +10,9 @@ from qcnet.scorer.belief import CELL_PX
 GLASS, SOUND = len(CAUSES), len(CAUSES) + 1
 """The classes that follow the causes."""
 
-_MEASURES = 23
-_HIDDEN = 96
+_MEASURES = 24
+_HIDDEN = 64
+_COMPONENTS = 32
 
 
 class ArtefactHead(nn.Module):
@@ -29,7 +30,7 @@ class ArtefactHead(nn.Module):
         count = 2 * (fine + _MEASURES) + 2 * _MEASURES + deep
         self.register_buffer("mean", torch.zeros(count))
         self.register_buffer("scale", torch.ones(count))
-        self.register_buffer("whitening", torch.zeros(count, count // 4))
+        self.register_buffer("whitening", torch.zeros(count, _COMPONENTS))
         self.layers = nn.Sequential(
             nn.Linear(count, _HIDDEN), nn.ReLU(), nn.Linear(_HIDDEN, _HIDDEN), nn.ReLU(),
             nn.Linear(_HIDDEN, SOUND + 1),
@@ -38,7 +39,9 @@ class ArtefactHead(nn.Module):
     def describe(self, rgb: Tensor, fine: Tensor, deep: Tensor) -> Tensor:
         """(N, rows, columns, features): of each cell, and of it with its eight neighbours."""
         measures = _measures(rgb)
-        own = torch.cat([measures, functional.avg_pool2d(fine, CELL_PX // 2).float()], 1)
+        fine = functional.avg_pool2d(fine[..., 1::2, 1::2], CELL_PX // 4).float()
+        own = torch.cat([measures, fine], 1).contiguous(memory_format=torch.channels_last)
+        measures = own[:, :_MEASURES]
         around = functional.avg_pool2d(own, 3, 1, 1, count_include_pad=False)
         extremes = functional.max_pool2d(torch.cat([measures, -measures], 1), 3, 1, 1)
         deep = functional.avg_pool2d(deep, CELL_PX // 8).float()
@@ -59,36 +62,34 @@ class ArtefactHead(nn.Module):
         self.scale.copy_(1 / (sound.std(0, correction=0) + 0.02))
         scaled = (sound - self.mean) * self.scale
         variances, axes = torch.linalg.eigh(scaled.T @ scaled / len(scaled))
-        kept = self.whitening.shape[1]
-        self.whitening.copy_((axes * (variances + 0.05).rsqrt())[:, -kept:])
+        self.whitening.copy_((axes * (variances + 0.05).rsqrt())[:, -_COMPONENTS:])
         self.whitening /= self.novelty(sound).quantile(0.99).clamp(min=1e-3)
 
 
 def _measures(rgb: Tensor) -> Tensor:
     """Each cell's colour, its contrast at four scales, and its straight lines."""
-    green = rgb[:, 1:2].float().contiguous()
-    half = functional.avg_pool2d(green, 2)
-    colour = functional.avg_pool2d(rgb[..., ::2, ::2].float(), 2).contiguous()
+    pool, peak = functional.avg_pool2d, functional.max_pool2d
+    colour = rgb[..., ::4, ::4].float().contiguous()
     density = -((colour + 4) / 259).log()
-    hue = density[:, ::2] - density[:, 1:2]
-    pool = functional.avg_pool2d
-    mean, mean_hue = pool(density, 4), pool(hue, 4)
-    parts = [mean, mean_hue / (mean[:, 1:2] + 0.1), pool(hue.abs(), 4)]
-    parts += [functional.max_pool2d(sign * density[:, 1:2], 4) for sign in (1, -1)]
-    contrasts, lines = [], []
-    for level in green, half, colour[:, 1:2], pool(colour[:, 1:2], 2):
-        side = CELL_PX * level.shape[-1] // green.shape[-1]
-        for axis in 2, 3:
-            # Between pairs of pixels within a cell, so that the measure needs no padding.
-            first, second = level.unflatten(axis, (-1, 2)).unbind(axis + 1)
-            step, cell = first - second, [side // 2, side][:: 1 if axis == 2 else -1]
-            contrasts.append((pool(step.abs(), cell) + 0.2).log())
-    for axis in 2, 3:
-        along, across = ([1, 8], [8, 1]) if axis == 2 else ([8, 1], [1, 8])
-        profile = pool(half, along)
-        step = profile.diff(dim=axis, prepend=profile.narrow(axis, 0, 1)).abs()
-        lines.append((functional.max_pool2d(step, across) + 0.5).log())
-    focus = [sum(contrasts[at : at + 2]) - sum(contrasts[4:6]) for at in (0, 2)]
-    flat = [functional.max_pool2d(sign * colour[:, 1:2], 4) for sign in (1, -1)]
-    clipped = [(flat[0] - 251).clamp(min=0), (flat[1] + 4).clamp(min=0)]
-    return torch.cat([*parts, *contrasts, *lines, *focus, *clipped], 1)  # type: ignore[list-item]
+    green, hue = density[:, 1:2], density[:, ::2] - density[:, 1:2]
+    means = pool(torch.cat([density, hue.abs()], 1), 4)
+    hues = (means[:, 0:3:2] - means[:, 1:2]) / (means[:, 1:2] + 0.1)
+    extremes = peak(torch.cat([green, -green], 1), 4)
+    white = pool((colour[:, 1:2] > 253).float(), 4)
+    parts = [means, hues, extremes, white]
+    # Down every fourth column, then along every fourth row.
+    for lines, turned in (rgb[:, 1, :, ::4], False), (rgb[:, 1, ::4].mT, True):
+        level = lines.float().contiguous()
+        cells = len(level), level.shape[1] // CELL_PX, -1, level.shape[2] // 4, 4
+        own = []
+        for _ in range(4):
+            first, second = level[:, ::2], level[:, 1::2]
+            own.append((first - second).abs().reshape(cells).mean(2).mean(-1))
+            level = (first + second) / 2
+            if len(own) == 1:  # a straight line is a step that the whole width of a cell takes
+                profile = level.reshape(cells).mean(-1)
+                straight = profile.diff(dim=2).abs().amax(2)
+        contrasts = (torch.stack([*own, straight], 1) + 0.2).log()
+        contrasts = contrasts.mT if turned else contrasts
+        parts += [contrasts, contrasts[:, :2] - contrasts[:, 2:3]]
+    return torch.cat(parts, 1)

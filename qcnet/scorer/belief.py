@@ -20,14 +20,14 @@ OFFSET_STEP_PX = 0.5
 NOVELTY_UNIT = 64
 
 # Chosen on held-out patients and organs.
-_NUCLEUS = 115  # of 255: the least chance of a pixel inside an outline
-_SURE = 153  # the least mean chance of a nucleus
+_NUCLEUS = 127  # of 255: the least chance of a pixel inside an outline
+_SURE = 165  # the least mean chance of a nucleus
 _VOTES = 1.5  # per pixel, in a centre
-_REACH_PX = 6  # from a vote to its centre
+_REACH_PX = 4  # from a vote to its centre
 _MIN_AREA_PX = 12
 
 _UNUSABLE_SHARE = 0.35
-_LEAST_TISSUE = 0.08  # of a patch: a speck on bare glass is too little to condemn it
+_LEAST_TISSUE = 0.15  # of a patch: a speck on bare glass is too little to condemn it
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,36 +1,39 @@
 """`qcnet pretrain`: a scorer from slides with reference nuclei."""
 
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
-from torch import Tensor
+from torch import nn
 from torch.utils.data import DataLoader
 
-from qcnet.core.errors import NoSlidesError, SlideError, require
+from qcnet.core.card import Card
+from qcnet.core.errors import require
 from qcnet.core.files import digest, fingerprint
-from qcnet.core.geometry import DEFAULT_PATCH_PX, REFERENCE_MPP
 from qcnet.core.locks import exclusive
-from qcnet.core.parallel import parallel_map
-from qcnet.core.progress import say, track
+from qcnet.core.progress import say
 from qcnet.formats.table import write_table
-from qcnet.learn.board import Board
+from qcnet.learn.batches import loader
+from qcnet.learn.callbacks import History, ShowCrops
+from qcnet.learn.devices import best_device
 from qcnet.learn.epochs import FreshBatches
-from qcnet.learn.network_file import Checkpoint
-from qcnet.learn.trainer import ShowCrops, fit
-from qcnet.scorer.area_network import working_side
-from qcnet.scorer.module import Scorer
-from qcnet.scorer.pretrain_data import TILE_PX, FaultyCrops, Tile, generated_tile
+from qcnet.learn.network_file import Checkpoint, save_module
+from qcnet.learn.trainer import fit
+from qcnet.learn.trainer_settings import TrainerSettings
+from qcnet.scorer.calibration import calibrate
+from qcnet.scorer.network import BeliefNetwork, FrozenNetwork, UNet
+from qcnet.scorer.pretrain_artefacts import CELLS_KEPT, Cells, artefact_objective
+from qcnet.scorer.pretrain_data import Crops, Groups
+from qcnet.scorer.pretrain_examples import Inputs, calibration_examples, own_pq
+from qcnet.scorer.pretrain_module import Objective, Pretraining, nucleus_objective
 from qcnet.scorer.pretrain_settings import PretrainSettings
-from qcnet.study.manifest import read_inputs
-from qcnet.study.splits import manifest_split, patient_split, patients
-from qcnet.study.study import Study
+from qcnet.scorer.pretrain_tiles import sample_references, training_groups
+from qcnet.scorer.rival_segmenters import RIVALS
 
-_FOLDS = 5
-_MEASURING_BATCHES = 64
+_TEST_BATCHES = 48
+_RIVAL_WIDTH = 0.6  # of the network's
+_MOST_ARTEFACT_CROPS = 20_000
 
 
 def pretrain(inputs: list[Path], out: Path, settings: PretrainSettings) -> int:
@@ -40,112 +43,134 @@ def pretrain(inputs: list[Path], out: Path, settings: PretrainSettings) -> int:
         The exit status: 1 if a slide failed and was left out, else 0.
     """
     with exclusive(out, "pretraining"):
-        return _pretrain(inputs, out, settings)
-
-
-def _pretrain(inputs: list[Path], out: Path, settings: PretrainSettings) -> int:
-    patch_side = working_side(settings.patch_px or DEFAULT_PATCH_PX)
-    scorer = _initial_scorer(settings)
-    study = _references(inputs, out, settings)
-    train, test = _sample_tiles(study, settings)
-    count = settings.generated_tiles if settings.generated_share else 0
-    seeds = [(settings.seed, number) for number in range(count)]
-    drawn = list(parallel_map(generated_tile, seeds, "Drawing", settings.workers, threads=True))
-    crops = partial(FaultyCrops, seed=settings.seed)
-    training = partial(crops, train, drawn, settings.generated_share)
-    loader = partial(DataLoader[tuple[Tensor, Tensor]], batch_size=None)
-    measured = list(
-        FreshBatches(min(_MEASURING_BATCHES, settings.steps_per_epoch), settings.batch_size)
-    )
-
-    start = settings.checkpoint and fingerprint(settings.checkpoint)
-    key = digest(study.key, start, replace(settings, workers=None))
-    resume_file = study.folder / f"unfinished-{key}.ckpt"
-    fresh = FreshBatches(settings.steps_per_epoch, settings.batch_size)
-    history = fit(
-        scorer,
-        settings.trainer,
-        resume_file,
-        board := Board(out / "logs" / "pretrain"),
-        [ShowCrops(board, 0)],
-        train_dataloaders=loader(
-            training(settings.crop_px), sampler=fresh, num_workers=settings.workers or 0
-        ),
-        val_dataloaders=loader(crops(test, [], 0, patch_side), sampler=measured) if test else None,
-    )
-    batches = track(loader(training(patch_side), sampler=measured), "Scaling the embedding")
-    scorer.standardise(views for views, _ in batches)
-    scorer.save(out / "scorer.ckpt")
-    columns = list({name: None for epoch in history for name in epoch})
-    write_table(out / "history.csv", columns, (map(epoch.get, columns) for epoch in history))
-    resume_file.unlink(missing_ok=True)
-    if scored := [epoch for epoch in history if "test_dice_error" in epoch]:
-        say(
-            f"On held-out patients after epoch {scored[-1]['epoch']}, estimated Dice was off by "
-            f"{scored[-1]['test_dice_error']:.3f} on average."
+        network = _initial_network(settings)
+        references = sample_references(inputs, out, settings)
+        study, groups = references.study, training_groups(references.train, settings)
+        start = settings.checkpoint and fingerprint(settings.checkpoint)
+        key = digest(study.key, start, replace(settings, workers=None))
+        stages = Stages(settings, out, key)
+        history = stages.nuclei(network, groups, references.test)
+        if settings.trainer.fast_dev_run:
+            return int(bool(study.failures))
+        stages.artefacts(network, groups, settings.artefact_epochs or -(-len(history) // 4))
+        rivals = stages.rivals(
+            network.width, groups, settings.rival_epochs or -(-len(history) // 40)
         )
-    say(f"Saved {out / 'scorer.ckpt'}. Pass it to predict as --checkpoint.")
+
+        frozen = FrozenNetwork(network, best_device())
+        if references.test:
+            say(
+                f"On the held-out patients ({', '.join(references.test_patients)}), "
+                f"the scorer's own nuclei have a PQ of {own_pq(frozen, references.test):.3f}."
+            )
+        else:
+            say("No patient is held out, so the verdicts will be surer than they should be.")
+        tiles = references.test or references.train
+        examples = calibration_examples(frozen, rivals, tiles, settings.seed)
+        verdicts = {k: torch.tensor(v) for k, v in calibrate(examples, settings.seed).items()}
+        path, card = out / "scorer.ckpt", Card("scorer")
+        save_module(path, network, {"width": network.width}, card, verdicts=verdicts)
+        columns = list({name: None for epoch in history for name in epoch})
+        write_table(out / "history.csv", columns, (map(epoch.get, columns) for epoch in history))
+        for resume_file in stages.resume_files:
+            resume_file.unlink()
+    say(f"Saved {path}. Pass it to predict as --checkpoint.")
     return int(bool(study.failures))
 
 
-def _initial_scorer(settings: PretrainSettings) -> Scorer:
+@dataclass
+class Stages:
+    """The networks that a run trains, one after another. A finished one is not trained again."""
+
+    settings: PretrainSettings
+    out: Path
+    key: str
+    resume_files: list[Path] = field(default_factory=list)
+
+    def nuclei(self, network: BeliefNetwork, groups: Groups, test: Inputs) -> History:
+        """The U-Net, scored on crops from the `test` tiles of each input alike."""
+        settings = self.settings
+        scored = None
+        if test:
+            crops = Crops([(tiles, 1) for tiles in test], 2 * settings.crop_px, settings.seed)
+            steps = min(_TEST_BATCHES, settings.steps_per_epoch)
+            scored = loader(crops, list(FreshBatches(steps, settings.batch_size)), 0)
+        training = self._crops(Crops(groups, settings.crop_px, settings.seed))
+        trainer = settings.trainer
+        return self._fit("pretrain", network.nuclei, nucleus_objective, trainer, training, scored)
+
+    def artefacts(self, network: BeliefNetwork, groups: Groups, epochs: int) -> None:
+        """The artefact head, on what the trained encoder sees."""
+        settings, trainer = self.settings, self._plain_trainer(epochs)
+        count = min(epochs * settings.steps_per_epoch, _MOST_ARTEFACT_CROPS)
+        if trainer.max_steps > 0:
+            count = min(count, trainer.max_steps)
+        source = Crops(groups, settings.crop_px, settings.seed)
+        cells = Cells(network.to(best_device()), source, count)
+        network.cpu().artefacts.standardise(cells.sound())
+        batches = FreshBatches(settings.steps_per_epoch, settings.batch_size * CELLS_KEPT)
+        training = loader(cells, batches, 0)
+        self._fit("artefacts", network.artefacts, artefact_objective, trainer, training)
+
+    def rivals(self, width: float, groups: Groups, epochs: int) -> dict[str, UNet]:
+        """A narrower U-Net of each family, with crops of its own."""
+        settings, trainer, networks = self.settings, self._plain_trainer(epochs), {}
+        for seed, (name, rival) in enumerate(RIVALS.items(), settings.seed + 1):
+            torch.manual_seed(seed)
+            networks[name] = UNet(width * _RIVAL_WIDTH, rival.outputs)
+            training = self._crops(Crops(groups, settings.crop_px, seed, rival.restaining))
+            self._fit(f"rival-{name}", networks[name], rival.objective, trainer, training)
+        return networks
+
+    def _crops(self, crops: Crops) -> DataLoader[Any]:
+        batches = FreshBatches(self.settings.steps_per_epoch, self.settings.batch_size)
+        return loader(crops, batches, self.settings.workers)
+
+    def _plain_trainer(self, epochs: int) -> TrainerSettings:
+        """For the small networks: one device, and none of the callbacks meant for the U-Net."""
+        given = self.settings.trainer
+        return TrainerSettings(
+            max_epochs=epochs,
+            max_steps=given.max_steps,
+            accelerator=given.accelerator,
+            precision=given.precision,
+            deterministic=given.deterministic,
+            logger=bool(given.logger),
+        )
+
+    def _fit(
+        self,
+        name: str,
+        network: nn.Module,
+        objective: Objective,
+        trainer: TrainerSettings,
+        training: DataLoader[Any],
+        scored: DataLoader[Any] | None = None,
+    ) -> History:
+        self.resume_files.append(self.out / "pretraining" / f"unfinished-{name}-{self.key}.ckpt")
+        history = fit(
+            Pretraining(
+                network, objective, self.settings.learning_rate, self.settings.weight_decay
+            ),
+            trainer,
+            self.resume_files[-1],
+            self.out / "logs" / name,
+            [ShowCrops()] if objective is nucleus_objective else [],
+            train_dataloaders=training,
+            val_dataloaders=scored,
+        )
+        network.cpu().eval()
+        return history
+
+
+def _initial_network(settings: PretrainSettings) -> BeliefNetwork:
     torch.manual_seed(settings.seed)
-    rates = {"learning_rate": settings.learning_rate, "weight_decay": settings.weight_decay}
-    if settings.checkpoint:
-        return Scorer.of(Checkpoint.read(settings.checkpoint), strict=True, **rates)
-    return Scorer(settings.width, **rates)
-
-
-def _references(inputs: list[Path], out: Path, settings: PretrainSettings) -> Study:
-    """A study whose patches are tiles, and whose one candidate is the truth."""
-    entries = read_inputs(inputs, settings.mpp)
-    usable = [replace(each, candidates={"truth": each.truth}) for each in entries if each.truth]
-    require(usable, "No slide has reference nuclei. Give a manifest with a truth column.")
-    # In a folder of its own, since `out` may hold a study on another grid.
-    study = Study(usable, out / "pretraining", replace(settings, patch_px=TILE_PX))
-    for entry in entries:
-        if not entry.truth:
-            study.fail(entry.id, f"{entry.path} has no truth. Add it to the manifest.")
-    if not study.slides:
-        raise NoSlidesError
-    return study
-
-
-def _sample_tiles(study: Study, settings: PretrainSettings) -> tuple[list[Tile], list[Tile]]:
-    """Tiles to train on and tiles to score on, `max_tiles` at most in all."""
-    held_out = manifest_split(study)
-    if settings.held_out and len(np.unique(patients(study))) > 1:
-        held_out = patient_split(study, np.ones(len(study), bool), settings.seed, _FOLDS)
-    rows = _spread_over_slides(study, settings.seed)
-    share = min(int(held_out.sum()), settings.max_tiles // _FOLDS)
-    train = _read_tiles(study, rows[~held_out[rows]][: settings.max_tiles - share])
+    if not settings.checkpoint:
+        return BeliefNetwork(settings.width)
+    checkpoint = Checkpoint.read(settings.checkpoint)
     require(
-        any(tile.truth.any() for tile in train),
-        "No reference nucleus lies on the tissue left to train on. Check truth and split.",
+        checkpoint.card.kind != "scorer" or "verdicts" in checkpoint.entries,
+        f"{settings.checkpoint} is a scorer of area from qcnet 0.1, whose network cannot be "
+        "trained to find single nuclei. Leave out checkpoint, or give a newer scorer.",
     )
-    return train, _read_tiles(study, rows[held_out[rows]][:share])
-
-
-def _spread_over_slides(study: Study, seed: int) -> NDArray[np.intp]:
-    """Every row, in a random order in which slides take turns, so that none crowds out the rest."""
-    rng = np.random.default_rng(seed)
-    turns = np.concatenate([rng.permutation(len(slide)) for slide in study.slides])
-    return np.argsort(turns + rng.random(len(turns)))
-
-
-def _read_tiles(study: Study, rows: NDArray[np.intp]) -> list[Tile]:
-    tiles = []
-    for row in track(np.sort(rows), "Reading tiles"):
-        patch, tiled = study.patch(row), study.slides[study.slide_of[row]]
-        try:
-            opened = tiled.sources.open()
-            slide, (truth,) = opened.slide, opened.candidates
-            window = tiled.grid.window(patch.x, patch.y)
-            box = window.intersection(slide.box) or window
-            width, height = np.ceil(np.multiply(box.size, slide.mpp) / REFERENCE_MPP).astype(int)
-            if truth.processed(box):
-                size = int(width), int(height)
-                tiles.append(Tile(slide.read(box, size), truth.mask(box, size)))
-        except SlideError as error:
-            study.fail(patch.slide, str(error))
-    return tiles
+    return checkpoint.restored("scorer", lambda own: BeliefNetwork(own["width"]))

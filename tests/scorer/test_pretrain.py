@@ -1,4 +1,5 @@
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -8,35 +9,41 @@ import torch
 from PIL import Image
 
 from qcnet.core.errors import QcnetError
-from qcnet.core.records import Patches
 from qcnet.imaging.synthetic import draw_tissue
+from qcnet.learn.network_file import read_tensors
 from qcnet.learn.trainer_settings import TrainerSettings
-from qcnet.scorer.module import Scorer
+from qcnet.nuclei.metrics import Matching
+from qcnet.scorer.belief import instances
+from qcnet.scorer.network import BeliefNetwork, FrozenNetwork
 from qcnet.scorer.pretrain import pretrain
 from qcnet.scorer.pretrain_settings import PretrainSettings
+from qcnet.scorer.pretrain_tiles import sample_references
 from qcnet.slides.generated import generate_cohort
 
 BRIEF = PretrainSettings(
-    patch_px=64,
     workers=0,
-    width=0.06,
+    width=0.04,
     batch_size=4,
     steps_per_epoch=2,
     crop_px=32,
     max_tiles=10,
     generated_tiles=1,
+    crowded_share=0,
     trainer=TrainerSettings(max_epochs=3, check_val_every_n_epoch=1, accelerator="cpu"),
 )
 
 
 @pytest.fixture
 def manifest(tmp_path):
-    return generate_cohort(tmp_path / "cohort", slides=3, size=(640, 400), workers=0)
+    return generate_cohort(tmp_path / "cohort", slides=3, size=(240, 180), workers=0)
 
 
 def trained(manifest, out, settings=BRIEF):
     assert pretrain([manifest], out, settings) == 0
-    return Scorer.load_from_checkpoint(out / "scorer.ckpt")
+    saved = read_tensors(out / "scorer.ckpt")
+    network = BeliefNetwork(**saved["hyper_parameters"])
+    network.load_state_dict(saved["state_dict"])
+    return network
 
 
 def same(first, second):
@@ -49,15 +56,18 @@ def edit(manifest, **columns):
     pd.read_csv(manifest).assign(**columns).to_csv(manifest, index=False)
 
 
-def test_a_short_run_learns_to_prefer_the_reference(manifest, tmp_path):
-    scorer = trained(manifest, tmp_path, replace(BRIEF, steps_per_epoch=40, learning_rate=0.02))
+def test_a_short_run_learns_to_find_nuclei(manifest, tmp_path):
+    longer = replace(BRIEF, steps_per_epoch=40, learning_rate=0.03, crowded_share=0.2)
+    network = trained(manifest, tmp_path, replace(longer, artefact_epochs=1))
     rgb, labels = draw_tissue((256, 256), 0.5, seed=99, glass=False)
-    masks = np.stack([labels > 0, np.roll(labels > 0, 12, axis=0), labels % 3 == 1])
-    right, shifted, missed = scorer.embed(Patches(rgb[None], masks[None]), 512)[0, :, 0]
-    assert right > max(shifted, missed) + 0.1
+    (belief,) = FrozenNetwork(network)(rgb[None])
+    assert Matching.of_labels(instances(belief.maps), labels).tally().f1 > 0.3
+    assert read_tensors(tmp_path / "scorer.ckpt")["verdicts"]
     history = pd.read_csv(tmp_path / "history.csv")
     assert history["test_loss"].iloc[-1] < history["test_loss"].iloc[0]
+    assert history["test_pq"].iloc[-1] > 0.1
     assert list(tmp_path.glob("logs/pretrain/events.*"))
+    assert not list(tmp_path.glob("pretraining/unfinished*"))
 
 
 def test_an_interrupted_run_resumes_to_the_same_weights_with_any_workers(
@@ -76,7 +86,7 @@ def test_an_interrupted_run_resumes_to_the_same_weights_with_any_workers(
         pretrain([manifest], tmp_path / "parts", BRIEF)
     assert not (tmp_path / "parts/scorer.ckpt").exists()
     assert same(trained(manifest, tmp_path / "parts", replace(BRIEF, workers=1)), whole)
-    assert epochs == [0, 1, 2, 2]
+    assert epochs[:5] == [0, 1, 2, 2, 0]
 
 
 def test_held_out_nuclei_never_reach_the_weights(manifest, tmp_path):
@@ -93,7 +103,24 @@ def test_training_goes_on_from_a_checkpoint(manifest, tmp_path):
     first = trained(manifest, tmp_path)
     further = replace(BRIEF, checkpoint=tmp_path / "scorer.ckpt", learning_rate=1e-5, seed=1)
     second = trained(manifest, tmp_path / "further", replace(further, width=1.0, held_out=False))
-    assert 0 < (second.trunk[0].weight - first.trunk[0].weight).abs().max() < 1e-3
+    assert 0 < (second.nuclei.out.weight - first.nuclei.out.weight).abs().max() < 1e-3
+
+
+def test_a_scorer_of_area_is_not_trained_further(manifest, tmp_path):
+    released = Path(__file__).parents[1] / "samples/0.1.0/scorer.ckpt"
+    with pytest.raises(QcnetError, match="Leave out checkpoint"):
+        pretrain([manifest], tmp_path, replace(BRIEF, checkpoint=released))
+
+
+def test_each_manifest_gives_held_out_patients_and_whole_nuclei(manifest, tmp_path):
+    table = pd.read_csv(manifest)
+    table[:2].to_csv(first := manifest.with_name("first.csv"), index=False)
+    table[2:].to_csv(second := manifest.with_name("second.csv"), index=False)
+    references = sample_references([first, second], tmp_path, BRIEF)
+    assert [len(tiles) for tiles in references.train] == [1, 1]  # a lone patient is trained on
+    assert len(references.test) == len(references.test_patients) == 1
+    truth = np.asarray(Image.open(manifest.parent / table["truth"][2])).repeat(2, 0).repeat(2, 1)
+    assert Matching.of_labels(references.train[1][0].labels, truth).tally().pq > 0.98
 
 
 def test_a_bad_slide_is_named_and_the_rest_are_used(manifest, tmp_path, capsys):
