@@ -17,6 +17,7 @@ from qcnet.active.audit import share_interval
 from qcnet.nuclei.verdicts import Verdict, Verdicts
 from qcnet.study.labels import FIELD, NUCLEUS, Frame, LabelStore
 from qcnet.study.marks import Fields, Mark
+from qcnet.study.sampling import population
 from qcnet.study.slide import TiledSlide
 
 RESULT = ""
@@ -25,6 +26,8 @@ RESULT = ""
 type Floats = NDArray[np.float64]
 
 _FEWEST_NUCLEI, _FEWEST_FIELDS = 10, 5
+_CAUGHT_UP = 0.25
+"""A slide that was open to a smaller share of the draws is not yet measured."""
 _EMPTY_FIELD = 0.5
 """In nuclei: a field where the model expects none may still hold some."""
 
@@ -53,6 +56,7 @@ class Evidence:
     """All that one slide adds to an `Accuracy`, in plain numbers.
 
     Attributes:
+        population: As `sampling.population`. Only the draws from all of it count.
         found, right: For the result and then each candidate, its nuclei and how many the model
             expects to be right.
         true, field_count: The true nuclei that it expects, and the fields that they lie in.
@@ -63,7 +67,7 @@ class Evidence:
             implies, how many the model expects, and the clicks.
     """
 
-    identity: str
+    population: list[str]
     found: list[int]
     right: list[float]
     true: float
@@ -86,10 +90,10 @@ class Evidence:
         counted, places = inside[slide.indices(verdicts.centres)], verdicts.expected
         sets = np.array([kept, *(verdicts.candidate == k for k in range(len(names)))]) & counted
         true = places.count * inside[slide.indices(places.centres)]
-        nuclei, fields = [], []
+        nuclei, fields, whole = [], [], population(slide)
         for mark in marks:
             probe, box = mark.probe, mark.probe.box
-            if probe.slide != slide.id or probe.draw is None:
+            if probe.slide != slide.id or probe.draw is None or not whole <= (probe.frame or set()):
                 continue
             point = (box.x, box.y) if probe.kind == FIELD else probe.nuclei[0].centre
             if not inside[slide.indices(np.array([point]))[0]]:
@@ -107,7 +111,7 @@ class Evidence:
             error = probe.kept * (right - probe.expected)
             nuclei.append([probe.draw, *map(float, (right, error, *now))])
         return cls(
-            slide.identity,
+            sorted(whole),
             sets.sum(axis=1).tolist(),
             [float(verdicts.confidence[each].sum(dtype=float)) for each in sets],
             float(true.sum(dtype=float)),
@@ -132,7 +136,7 @@ class Accuracy:
         sets: By candidate, and `RESULT`.
         nuclei, fields: How many were audited.
         answers: Those, and the clicks in the fields.
-        unreached: Slides that the audit has not drawn from, which are left out.
+        unreached: Slides that joined, or whose candidates changed, too late to be measured yet.
     """
 
     sets: dict[str, Measured]
@@ -163,9 +167,8 @@ class Accuracy:
         """As `of`, given how many questions of each kind were drawn from each set of slides."""
 
         def draws(kind: str, slide: Evidence) -> int:
-            return sum(
-                n for (k, frame), n in frames.items() if k == kind and slide.identity in frame
-            )
+            own = set(slide.population)
+            return sum(n for (k, frame), n in frames.items() if k == kind and own <= frame)
 
         def sample(kind: str, width: int) -> Floats:
             rows = [
@@ -175,7 +178,9 @@ class Accuracy:
             ]
             return np.array(rows, float).reshape(-1, width).T
 
-        slides = [each for each in evidence if draws(NUCLEUS, each)]
+        reached = [draws(NUCLEUS, each) for each in evidence]
+        least = max(1, _CAUGHT_UP * max(reached, default=0))
+        slides = [each for each, count in zip(evidence, reached, strict=True) if count >= least]
         weights, right, errors, confidence, *sets = sample(NUCLEUS, 5 + len(names))
         if not len(weights):
             return None
@@ -213,7 +218,7 @@ class Accuracy:
         if more := self.more_answers(half_width):
             found.append(f"About {more} more answers would bring F1 within ±{half_width:g}.")
         if self.unreached:
-            found.append(f"It says nothing of {self.unreached} slides that it has not drawn from.")
+            found.append(f"It says nothing of {self.unreached} slides added or changed since.")
         return found
 
 

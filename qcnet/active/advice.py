@@ -61,7 +61,8 @@ class Advice:
 
     @property
     def sentence(self) -> str:
+        lead = "It is too early to stop" if self.gain < _STOP_BELOW else "Keep going"
         return (
-            f"{'You can stop' if self.stop else 'Keep going'}: the model expects {NEXT_ANSWERS} "
+            f"{'You can stop' if self.stop else lead}: the model expects {NEXT_ANSWERS} "
             f"more answers to put {self.gain:.1%} of the patches right."
         )

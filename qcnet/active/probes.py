@@ -18,6 +18,7 @@ from qcnet.nuclei.fusion import fuse
 from qcnet.nuclei.verdicts import Verdicts
 from qcnet.study.labels import FIELD, NUCLEUS
 from qcnet.study.marks import FIELD_UM, Fields, Mark, Nucleus, Probe, marks
+from qcnet.study.sampling import population
 from qcnet.study.slide import TiledSlide
 from qcnet.study.splits import manifest_split
 
@@ -55,7 +56,7 @@ class Prober:
         self._loop, self._model, self._others = loop, model, others
         self._study, self._store = loop.study, loop.data.store
         self._slides = [each for each in loop.study.slides if len(each) and not each.entry.earlier]
-        self._frame = frozenset(each.identity for each in self._slides)
+        self._frame = frozenset[str]().union(*map(population, self._slides))
         self._small = len(loop.study) <= _PATCHES_JUDGED_AT_ONCE
         held = max(2, _PATCHES_HELD * len(self._slides) // len(loop.study))
         self.result = lru_cache(held)(self._result)

@@ -33,7 +33,7 @@ class LearningSettings(StudySettings):
         super().__post_init__()
         require(0 <= self.audit_share <= 1, "audit_share is a share, such as 0.2.")
 
-    def learner_for(self, task: Task | bool = False, tiles: bool = False) -> Learner:
+    def learner_for(self, task: Task) -> Learner:
         """The default scorer needs candidates, so a study of tiles gets the forest instead."""
-        tiles = tiles or task is True or isinstance(task, Classifying)
+        tiles = isinstance(task, Classifying)
         return TileForest() if tiles and self.learner == Scorer() else self.learner

@@ -16,10 +16,9 @@ from numpy.typing import NDArray
 from qcnet.core.errors import SlideError, UnreadableRegionError
 from qcnet.core.geometry import MAX_SIDE_PX, Box, Grid
 from qcnet.formats.mask_values import Labels, Meaning
-from qcnet.formats.names import MASKS, mask_format
+from qcnet.formats.names import mask_format
 from qcnet.formats.pixels import BAND_PX, MAX_PIECE_BYTES, Pixels, assemble
 
-SUFFIXES = tuple(ending for endings in MASKS.values() for ending in endings)
 MOST_PROBES = 512
 
 _WHOLE_PIXELS = 2048**2

@@ -9,7 +9,7 @@ from qcnet.core.disk_cache import recall_array
 from qcnet.core.errors import SlideError
 from qcnet.core.files import digest
 from qcnet.core.progress import track
-from qcnet.formats.labelimage import SUFFIXES
+from qcnet.formats.names import mask_format
 from qcnet.slides.class_mask import tile_classes
 from qcnet.study.slide import TiledSlide
 from qcnet.study.standing import UNLABELLED, Codes, drawn_labels, standing
@@ -28,7 +28,7 @@ def class_truth(study: Study) -> Codes:
         try:
             if not path.exists():
                 raise SlideError(f"{path} does not exist. Check its path in the manifest.")
-            read = _from_mask if path.suffix.lower() in SUFFIXES else drawn_labels
+            read = _from_mask if mask_format(path) else drawn_labels
             codes[study.rows(slide.id)] = read(study, slide, path)
         except SlideError as error:
             codes[study.rows(slide.id)] = UNLABELLED

@@ -14,9 +14,9 @@ from qcnet.core.progress import say
 from qcnet.core.records import VERDICTS, PatchId
 from qcnet.formats.table import read_table, unescaped, write_table
 from qcnet.study.database import STORE
-from qcnet.study.labels import KINDS, PATCH, Answer, LabelStore, Said, View
+from qcnet.study.labels import KINDS, PATCH, Answer, Frame, LabelStore, Said, View
 from qcnet.study.marks import Mark
-from qcnet.study.sampling import chances
+from qcnet.study.sampling import chances, population
 from qcnet.study.slide import TiledSlide
 from qcnet.study.standing import label_code
 from qcnet.study.study import Study
@@ -115,7 +115,7 @@ def import_labels(study: Study, rows: list[LabelRow], source: str) -> int:
     One bad row leaves the study as it was. Each person's answers are one action.
     """
     slides = {slide.id.strip().casefold(): slide for slide in study.slides}
-    cohort = frozenset(slide.identity for slide in study.slides)
+    cohort = frozenset[str]().union(*map(population, study.slides))
     wanted: dict[object, tuple[LabelRow, Said]] = {}
     for row in rows:
         said = _said(study, row, slides, cohort)
@@ -241,7 +241,11 @@ def _said(
     if row.offered is not None:
         view = replace(view, offered=row.offered)
     # A patch's chance holds for its own slide. The others' are of one draw among them all.
-    frame = (frozenset([slide.identity]) if row.kind == PATCH else cohort) if row.chance else None
+    among_these = set(slide.identities.values()) <= {key for _, key in row.offered or ()}
+    frame: Frame | None = (
+        cohort if row.kind != PATCH and among_these else frozenset([slide.identity])
+    )
+    frame = frame if row.chance else None
     said = Said(view, x, y, row.label, row.audit, row.chance, frame, row.kind, row.detail)
     if row.kind != PATCH:
         try:

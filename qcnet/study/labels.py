@@ -26,7 +26,7 @@ from qcnet.study.identity import slide_identities
 KINDS = PATCH, NUCLEUS, FIELD = "patch", "nucleus", "field"
 
 type Frame = frozenset[str]
-"""The identities of the slides that an audit question was drawn from."""
+"""The identities of the slides that an audit question was drawn from, and of any candidates."""
 
 type Sight = tuple[str, str, str]
 """The identities of a slide and a candidate, and a box as text."""

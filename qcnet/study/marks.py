@@ -179,7 +179,7 @@ class Mark:
         else:
             (nucleus,), label = probe.nuclei, Verdict(self.verdict).name.lower()
             x, y, detail["candidate"] = int(nucleus.x), int(nucleus.y), nucleus.candidate
-        view = study.matcher.view(study.slide(probe.slide), ())  # the nuclei speak for themselves
+        view = study.matcher.view(study.slide(probe.slide))
         drawn = probe.audit, probe.draw, probe.frame
         return Said(view, x, y, label, *drawn, probe.kind, json.dumps(detail, allow_nan=False))
 

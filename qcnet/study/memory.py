@@ -20,7 +20,7 @@ from qcnet.study.slide import TiledSlide
 
 _WEIGHED = {"patch_px", "gains", "classes"}
 """A checkpoint has its own, which come before the study's."""
-_PLAIN = ("patient", "split", "mpp", "default_mpp", "label", "name")
+_PLAIN = ("patient", "split", "mpp", "default_mpp", "label")
 
 
 def remembered(folder: Path) -> dict[str, Any]:
@@ -138,7 +138,9 @@ def study_entries(
         computed[OWN] = pkgutil.resolve_name("qcnet.scorer.own:OwnNuclei")()
     # By contents, or a slide added later would take another's resolution without a word.
     slides = store.slides().items()
-    mpps = {key[1] or key[0]: each["default_mpp"] for key, each in slides if each["default_mpp"]}
+    mpps = {
+        key[1] or key[0]: each["default_mpp"] for key, each in slides if each.get("default_mpp")
+    }
 
     def mpp(entry: SlideEntry) -> float | None:
         keys = (*slide_identities(entry.path), entry.id) if mpps else ()
@@ -156,19 +158,17 @@ def study_entries(
 
 
 def remember_slides(store: LabelStore, slides: Sequence[TiledSlide]) -> None:
-    """Keep where slides are, and all that the manifest said of them."""
+    """Keep where slides and their candidates are, and their resolutions."""
     known, folder = store.slides(), store.path.parent
     changes: dict[tuple[str, str], dict[str, Any] | None] = {}
     for slide in slides:
-        entry, key = slide.entry, (slide.id, slide.identity)
+        entry, old = slide.entry, known.get(key := (slide.id, slide.identity), {})
         files = {n: _places(f, folder) for n, f in entry.candidates.items() if isinstance(f, Path)}
-        record = {name: getattr(entry, name) for name in _PLAIN} | {
-            "path": _places(entry.path, folder),
-            "regions": _places(entry.regions, folder) if entry.regions else None,
-            "candidates": known.get(key, {}).get("candidates", {}) | files,
-            "groups": dict(entry.groups),
-        }
-        if not entry.earlier and known.get(key) != record:
+        record = {"patient": entry.patient, "split": entry.split} | old
+        record |= {"mpp": entry.mpp, "default_mpp": entry.default_mpp}
+        record["path"] = _places(entry.path, folder)
+        record["candidates"] = old.get("candidates", {}) | files
+        if not entry.earlier and old != record:
             changes |= {(slide.id, ""): None, key: record}  # format 1 knew it by name alone
     if changes:
         store.keep_slides(changes)
@@ -191,6 +191,7 @@ def with_earlier(
 ) -> list[SlideEntry]:
     """These slides, then the study's others that have labels, which are there to be learnt from."""
     store, tiles = LabelStore(folder / STORE), bool(named_classes(settings, folder))
+    given = _remember_rows(store, entries)
     history = store.history(KINDS)
     views = {each.said.view for each in history if not each.undone}
     forgotten = store.settings().get("forgotten", [])
@@ -200,9 +201,8 @@ def with_earlier(
         identity: (name, record)
         for (name, identity), record in store.slides().items()
         if "path" in record
-        and (identity in answered or (tiles and (record["regions"] or record["label"])))
+        and (identity in answered or (tiles and (record.get("regions") or record.get("label"))))
     }
-    given = {key for each in entries if views or latest for key in slide_identities(each.path)}
     names, found = {each.id.casefold() for each in entries}, list(entries)
     widest = max(entries, key=lambda each: len(each.candidates))
     for identity, (name, record) in latest.items():
@@ -233,6 +233,25 @@ def with_earlier(
     return found
 
 
+def _remember_rows(store: LabelStore, entries: Sequence[SlideEntry]) -> set[str]:
+    """Keep what the manifest says of slides given for learning, and return their identities.
+
+    That of slides only predicted is not kept, or a test set's labels might be learnt from.
+    """
+    known, changes, given = store.slides(), {}, set[str]()
+    for entry in entries:
+        if identities := slide_identities(entry.path):
+            given.update(identities)
+            old = known.get(key := (entry.id, identities[0]), {})
+            row = {"patient": entry.patient, "split": entry.split, "label": entry.label}
+            regions = _places(entry.regions, store.path.parent) if entry.regions else None
+            if (record := old | row | {"regions": regions, "groups": dict(entry.groups)}) != old:
+                changes[key] = record
+    if changes:
+        store.keep_slides(changes)
+    return given
+
+
 def _entry(
     record: dict[str, Any], identity: str, folder: Path, like: SlideEntry, tiles: bool
 ) -> SlideEntry:
@@ -248,10 +267,10 @@ def _entry(
     }
     entry = SlideEntry(
         next((path for path in paths if identity in slide_identities(path)), paths[-1]),
-        **{name: record[name] for name in _PLAIN},
+        **{name: record.get(name) for name in _PLAIN},
         candidates={name: source for name, source in sources.items() if source is not None},
-        regions=file(record["regions"]),
-        groups=record["groups"],
+        regions=file(record.get("regions")),
+        groups=record.get("groups", {}),
         threshold=like.threshold,
         earlier=identity,
     )

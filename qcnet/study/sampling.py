@@ -7,10 +7,13 @@ Slides that joined the cohort later have been sampled less deeply until they cat
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from qcnet.core.files import digest
+from qcnet.study.identity import candidate_identity, sampled_identity
 from qcnet.study.labels import PATCH, Frame, Said
 from qcnet.study.slide import TiledSlide
 
@@ -19,6 +22,18 @@ def places(slide: TiledSlide, seed: int) -> NDArray[np.float64]:
     """Each patch's place in the sample. It depends on the slide's contents, not its company."""
     rng = np.random.Generator(np.random.PCG64([seed, int(slide.identity, 16)]))
     return 1 - rng.random(slide.grid.shape)[slide.grid.cells(slide.corners)]
+
+
+def population(slide: TiledSlide) -> Frame:
+    """What a frame must hold for each of a slide's nuclei to have had a chance of being drawn."""
+    entry, cache = slide.entry, slide.sources.cache
+    sources = (  # sampled, as every slide that is predicted needs these
+        f"{sampled_identity(each)} {entry.threshold}"
+        if isinstance(each, Path)
+        else candidate_identity(each, None, cache)
+        for each in entry.candidates.values()
+    )
+    return frozenset([slide.identity, *(digest(slide.identity, each) for each in sources)])
 
 
 def depths(answers: Sequence[Said]) -> dict[str, float]:

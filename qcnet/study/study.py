@@ -24,10 +24,16 @@ from qcnet.study.identity import slide_identities
 from qcnet.study.labels import Frame, LabelStore, Said
 from qcnet.study.manifest import candidates_of, has_imports
 from qcnet.study.matcher import SHOWN_AT_ONCE, Matcher, say_once
-from qcnet.study.memory import named_classes as named_classes
-from qcnet.study.memory import recalled, remember, remember_slides, task_classes, with_earlier
-from qcnet.study.memory import remembered as remembered
-from qcnet.study.memory import study_entries as study_entries
+from qcnet.study.memory import (
+    named_classes,
+    recalled,
+    remember,
+    remember_slides,
+    remembered,
+    study_entries,
+    task_classes,
+    with_earlier,
+)
 from qcnet.study.settings import Metric, StudySettings
 from qcnet.study.slide import TiledSlide
 from qcnet.study.task import Choosing, Classifying, Task
@@ -69,7 +75,6 @@ class Study:
             entries = [replace(each, candidates={}) for each in entries]
         sources = candidates_of(entries)
         self.task: Task = Classifying(named) if named else Choosing(tuple(sources))
-        self.tiles = bool(named)
         self.classes, self.answers = self.task.classes, self.task.answers
         self.gains = tuple(each for each in sources.values() if isinstance(each, float | int))
         self.entries = entries

@@ -1,5 +1,6 @@
 """Questions about nuclei and fields, put to a model whose errors are known."""
 
+import shutil
 from collections import Counter
 from dataclasses import replace
 from types import SimpleNamespace
@@ -156,3 +157,16 @@ def test_fields_of_at_most_32_microns_cover_each_pixel_once(small_study):
         assert max(box.size) * 0.46 <= 32
         assert fields.sums(np.array([[box.right - 0.5, box.y]]), np.ones(1))[number] == 1
     assert (owner == 1).all()
+
+
+def test_nuclei_that_had_no_chance_of_being_drawn_are_not_measured(small_study, tmp_path):
+    def audit(study, count):
+        world = World(study)
+        if count:
+            world.prober.submit([world.answer(p) for p in world.prober.ask(count, audit_share=1)])
+        return world.prober.accuracy()
+
+    assert audit(small_study, 60).unreached == 0
+    shutil.copy(tmp_path / "data/fat/s2.png", tmp_path / "data/fat/s0.png")
+    changed = Study(small_study.entries, small_study.folder, small_study.settings)
+    assert [audit(changed, count).unreached for count in (0, 5, 40)] == [1, 1, 0]

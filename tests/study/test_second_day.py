@@ -15,7 +15,15 @@ from qcnet.core.records import PatchId, SlideEntry
 from qcnet.nuclei.nuclei import Nuclei
 from qcnet.study.cache import Encoder
 from qcnet.study.identity import candidate_identity, slide_identity
-from qcnet.study.memory import add_class, forget_slide, recalled, remember, remembered, rename_class
+from qcnet.study.memory import (
+    add_class,
+    forget_slide,
+    recalled,
+    remember,
+    remembered,
+    rename_class,
+    study_entries,
+)
 from qcnet.study.standing import history, standing
 
 A, B, C = PatchId("s0", 0, 0), PatchId("s0", 64, 0), PatchId("s1", 0, 64)
@@ -197,3 +205,15 @@ def test_mpp_is_remembered_by_a_slide_s_contents(lab):
     lab.rename("s1", "s0")
     study = Study.open(lab.folder / "slide", lab.out)
     assert [(slide.id, slide.mpp) for slide in study.slides] == [("new", (0.5, 0.5))]
+
+
+def test_only_a_manifest_given_for_learning_is_learnt_from_later(make_cohort, tmp_path):
+    manifest, out = make_cohort(tmp_path, 3, label=["dark", "pale", "dark"]), tmp_path / "study"
+    header, *rows = manifest.read_text().splitlines()
+    settings = StudySettings(patch_px=64, classes=CLASSES, workers=0)
+    Study(study_entries([manifest], out, settings), out, settings)  # as predict opens them
+    for row, labelled in ((rows[0], 12), (rows[1], 24)):
+        manifest.write_text(f"{header}\n{row}")
+        assert len(standing(Study.open(manifest, out, settings))) == labelled
+        bare = SlideEntry(tmp_path / "slide/s0.png", mpp=0.25)
+        Study([bare], out, settings)
