@@ -1,6 +1,6 @@
 """How well a scorer judges candidates and nuclei with no labels at all.
 
-Usage: python -m benchmarks.scorer MANIFEST... [--checkpoint FILE] [--own] [--faults] [--out DIR]
+Usage: python -m benchmarks.scorer MANIFEST... [--checkpoint FILE] [--own] [--faults]
 
 Each manifest has a truth column. PQ is the mean over images, and patches are 250 px.
 """
@@ -154,13 +154,12 @@ def main() -> None:
     parser.add_argument("--checkpoint", type=Path)
     parser.add_argument("--own", action="store_true", help="Add the shipped scorer's own nuclei.")
     parser.add_argument("--faults", action="store_true", help="Also try halved and merged copies.")
-    parser.add_argument("--out", type=Path, help="Keep the cache here, for another run.")
     arguments = parser.parse_args()
     settings = qcnet.StudySettings(patch_px=250, own=arguments.own, check_alignment=False)
     with tempfile.TemporaryDirectory() as scratch:
-        for manifest in arguments.manifests:
+        for number, manifest in enumerate(arguments.manifests):
             print(manifest)
-            study = qcnet.Study.open(manifest, arguments.out or scratch, settings)
+            study = qcnet.Study.open(manifest, Path(scratch, str(number)), settings)
             model = qcnet.load(arguments.checkpoint).fitted_to(study)
             report(model, study)
             if arguments.faults:
