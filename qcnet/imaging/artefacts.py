@@ -73,8 +73,8 @@ def _bubble(rgb: Field, other: Field, rng: Rng) -> Drawn:
     inward = radius - np.abs(_places(rgb) - centre)
     width = rng.uniform(2, 5 + radius / 25)
     # Air scatters the light, so what lies under it is grey, flat and soft.
-    hazy = blurred(rgb, rng.uniform(0.8, 5))
-    hazy += rng.uniform(0.25, 0.7) * (hazy.mean(2, keepdims=True) - hazy)
+    hazy = blurred(rgb, rng.uniform(1.4, 5))
+    hazy += rng.uniform(0.35, 0.75) * (hazy.mean(2, keepdims=True) - hazy)
     hazy += rng.uniform(0.2, 0.6) * (rng.uniform(160, 240) - hazy)
     image, inside = _blended(rgb, hazy, ramp(inward, 0, 2))
     rim = np.exp(-(np.abs(inward / width) ** rng.uniform(2, 4)))

@@ -12,7 +12,7 @@ GLASS, SOUND = len(CAUSES), len(CAUSES) + 1
 
 _MEASURES = 24
 _HIDDEN = 64
-_COMPONENTS = 32
+_COMPONENTS = 64
 
 
 class ArtefactHead(nn.Module):
@@ -52,7 +52,10 @@ class ArtefactHead(nn.Module):
         return self.layers((described - self.mean) * self.scale)
 
     def novelty(self, described: Tensor) -> Tensor:
-        """The Mahalanobis distance from sound training tissue, of which 1% is further than 1."""
+        """The Mahalanobis distance from sound training tissue, which is below 1 for nearly all.
+
+        It is taken where that tissue varies least, since elsewhere any image looks ordinary.
+        """
         return (((described - self.mean) * self.scale) @ self.whitening).norm(dim=-1)
 
     @torch.no_grad()
@@ -62,8 +65,8 @@ class ArtefactHead(nn.Module):
         self.scale.copy_(1 / (sound.std(0, correction=0) + 0.02))
         scaled = (sound - self.mean) * self.scale
         variances, axes = torch.linalg.eigh(scaled.T @ scaled / len(scaled))
-        self.whitening.copy_((axes * (variances + 0.05).rsqrt())[:, -_COMPONENTS:])
-        self.whitening /= self.novelty(sound).quantile(0.99).clamp(min=1e-3)
+        self.whitening.copy_((axes * (variances + 0.005).rsqrt())[:, :_COMPONENTS])
+        self.whitening /= self.novelty(sound).quantile(0.975).clamp(min=1e-3)
 
 
 def _measures(rgb: Tensor) -> Tensor:

@@ -40,8 +40,8 @@ class Belief:
             `OFFSET_STEP_PX`. The last three are zero where a nucleus is unlikely.
         artefacts: (rows, columns, causes): each cell's chance of each of `CAUSES`.
         glass: (rows, columns): its chance of being bare glass. What remains is sound tissue.
-        novelty: (rows, columns): how unlike the training images it is. A hundredth of their cells
-            exceed `NOVELTY_UNIT`.
+        novelty: (rows, columns): how unlike the training images it is. One in forty of their cells
+            exceeds `NOVELTY_UNIT`.
     """
 
     maps: NDArray[np.uint8]

@@ -101,7 +101,10 @@ def _clean_crop(source: Crops, rng: np.random.Generator) -> Image:
     else:
         rgb = framed(tile.rgb, frame, _SIDE_PX, border=cv2.BORDER_REFLECT)
         rgb = restain(rgb, rng.lognormal(0.1, 0.2, 2), rng.normal(0, 0.04, 2))
-    return refocused(with_lookalikes(rgb, rng), rng)
+    rgb = with_lookalikes(rgb, rng)
+    if rng.random() < 0.1:  # blur that segmenters bear, and that only lowers the estimates
+        return np.asarray(cv2.GaussianBlur(rgb, (0, 0), rng.uniform(1, 1.7)), np.uint8)
+    return refocused(rgb, rng)
 
 
 def _tissue(rgb: Image, faintest: float = 1) -> Field:
