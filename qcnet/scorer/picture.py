@@ -31,11 +31,14 @@ TISSUE_COLUMNS = (
 )
 
 _SPECK_PX = 12.0  # 3 µm², the least that counts as a nucleus
-_LEVELS = np.arange(256) / 255
+_ODDS = np.arange(256) / (255.001 - np.arange(256))
 _TASTES = [
-    np.uint8(255 * odds * _LEVELS / (1 + (odds - 1) * _LEVELS) + 0.5) for odds in (1, 4, 1 / 4)
+    np.rint(255 - 255 / (1 + (freer * _ODDS) ** 3)).astype(np.uint8) for freer in (1, 4, 1 / 4)
 ]
-"""The belief's chances as they are, and if nuclei were outlined more freely or more strictly."""
+"""The belief's chances as they are, and if nuclei were outlined more freely or more strictly.
+
+Cubing the odds, chosen on held-out patients, keeps the doubt around outlines from adding up.
+"""
 
 
 def patch_record(candidates: int) -> np.dtype[np.void]:
