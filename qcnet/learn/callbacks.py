@@ -30,9 +30,6 @@ type History = list[dict[str, float]]
 class ShowCrops(pl.Callback):
     """Shows TensorBoard the first batch as the network gets it, with any mask outlined."""
 
-    def __init__(self, *_: object):
-        pass
-
     def on_train_batch_start(
         self, trainer: pl.Trainer, module: pl.LightningModule, batch: Any, index: int
     ) -> None:

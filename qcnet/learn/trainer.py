@@ -15,14 +15,12 @@ from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from qcnet.core.errors import QcnetError, require
 from qcnet.core.progress import say
-from qcnet.learn.callbacks import History, ProcessSetUp, SaveEpochs, ShowCrops, quieten
+from qcnet.learn.callbacks import History, ProcessSetUp, SaveEpochs, quieten
 from qcnet.learn.components import instances
 from qcnet.learn.devices import CPU, best_device, devices, fast_dtype, sole_use
 from qcnet.learn.network_file import write_checkpoint
 from qcnet.learn.tensorboard_log import raise_write_errors_once
 from qcnet.learn.trainer_settings import TrainerSettings
-
-__all__ = ["History", "ShowCrops", "fit"]
 
 _PRECISIONS = {torch.bfloat16: "bf16-mixed", torch.float16: "16-mixed", torch.float32: 32}
 
@@ -43,8 +41,6 @@ def fit(
         logs: A folder for this run's curves alone. They replace those of any other run.
         loaders: `train_dataloaders`, which draws from an `EpochSampler`, and any `val_dataloaders`.
     """
-    loaders.pop("first_epoch", None)
-    logs = logs._path.parent if hasattr(logs, "_path") else getattr(logs, "folder", logs)  # type: ignore
     epochs, set_up = SaveEpochs(resume_file), ProcessSetUp(settings.compile)
     done, steps = epochs.saved()
     if done:
