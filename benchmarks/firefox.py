@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+from contextlib import ExitStack
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -26,7 +27,8 @@ class Firefox:
         with log.open("w") as file:
             self._process = subprocess.Popen([program, *options], stdout=file, stderr=file)
         address = wait_for(lambda: re.search(r"ws://\S+", log.read_text()))[0]
-        self._socket = connect(f"{address}/session", proxy=None)
+        self._closing = ExitStack()
+        self._socket = self._closing.enter_context(connect(f"{address}/session", proxy=None))
         self._call("session.new", capabilities={})
         self._call("session.subscribe", events=["log.entryAdded"])
         self._tab = self._call("browsingContext.create", type="tab")["context"]
@@ -35,7 +37,7 @@ class Firefox:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._socket.close()
+        self._closing.close()
         self._process.terminate()
         self._process.wait()
 

@@ -31,7 +31,7 @@ def answer(firefox, key):
 
 def open_slide(firefox, server, name):
     firefox.goto(f"{server.address}#slide/{name}")
-    wait_for(lambda: firefox.evaluate("document.querySelector('[data-tiles=shown]')"))
+    wait_for(lambda: firefox.evaluate("!!document.querySelector('[data-tiles=shown]')"))
 
 
 def inked(firefox, selector):

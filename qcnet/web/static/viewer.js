@@ -100,7 +100,6 @@ function open(element, frame, place, from) {
   let drawing = null;
   let panning = false;
   let pointer = null;
-  let placed = true; // the address is still the one that was asked for
   const first = framing(frame, place);
   overlay.marked = first.marked;
   const viewport = new Viewport(tiles, frame, first.box, {
@@ -111,7 +110,7 @@ function open(element, frame, place, from) {
       overlay.draw(view);
     },
     rest() {
-      if (placed || !overlay.view || partsOf(location.hash)[1] !== frame.id) return;
+      if (!viewport.moved || !overlay.view || partsOf(location.hash)[1] !== frame.id) return;
       const { x, y, width, height } = overlay.view;
       const address = slideAddress(
         frame.id,
@@ -123,16 +122,14 @@ function open(element, frame, place, from) {
     },
   });
   const { viewer } = viewport;
-  viewer.addHandler("pan", () => (placed = false));
-  viewer.addHandler("zoom", () => (placed = false));
-  viewer.addHandler("open", () => (placed = true));
 
   function go(parts) {
     const { box, marked } = framing(frame, parts);
     overlay.marked = marked;
     viewport.fit(box, true);
     overlay.redraw();
-    return (placed = true);
+    viewport.moved = false;
+    return true;
   }
 
   function nextWorst() {

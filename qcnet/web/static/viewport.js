@@ -1,9 +1,11 @@
 // The slide's pixels, panned and zoomed by OpenSeadragon, in level-0 coordinates.
 
 import { zoomKeys } from "./keys.js";
-import { live } from "./server.js";
+import { bytes, complain, live } from "./server.js";
 
 export class Viewport {
+  /** The user has moved the view. */
+  moved = false;
   #lost = false;
 
   /**
@@ -14,16 +16,17 @@ export class Viewport {
   constructor(element, frame, first, on) {
     const { number, size, tile, mpp } = frame;
     const maxLevel = Math.ceil(Math.log2(Math.max(...size)));
+    this.source = {
+      width: size[0],
+      height: size[1],
+      tileSize: tile,
+      maxLevel,
+      minLevel: Math.min(maxLevel, Math.log2(tile)),
+      getTileUrl: (level, x, y) => `api/slides/${number}/tiles/${maxLevel - level}/${x}/${y}`,
+    };
     const viewer = OpenSeadragon({
       element,
-      tileSources: {
-        width: size[0],
-        height: size[1],
-        tileSize: tile,
-        maxLevel,
-        minLevel: Math.min(maxLevel, Math.log2(tile)),
-        getTileUrl: (level, x, y) => `api/slides/${number}/tiles/${maxLevel - level}/${x}/${y}`,
-      },
+      tileSources: this.source,
       drawer: "canvas",
       showNavigationControl: false,
       keyboardNavEnabled: false,
@@ -40,24 +43,27 @@ export class Viewport {
     this.viewer = viewer;
     this.width = size[0];
     const { viewport } = viewer;
-    viewer.addHandler("open", () => {
-      this.fit(first, true);
-      viewer.world
-        .getItemAt(0)
-        .addHandler("fully-loaded-change", (event) => on.tiles(event.fullyLoaded));
-    });
+    viewer.addHandler("open", () => this.fit(first, true));
+    viewer.world.addHandler("add-item", ({ item }) =>
+      item.addHandler("fully-loaded-change", ({ fullyLoaded }) => on.tiles(fullyLoaded)),
+    );
     viewer.addHandler("update-viewport", () => {
       const { x, y, width, height } = viewport.getBoundsNoRotate(true).times(this.width);
       on.view({ x, y, width, height, scale: viewport.getContainerSize().x / width });
     });
     viewer.addHandler("animation-finish", on.rest);
-    viewer.addHandler("tile-load-failed", () => (this.#lost = live.dropped = true));
+    viewer.addHandler("tile-load-failed", ({ tile: failed }) => {
+      // Asking once more tells a lost connection from a fault, which has a message.
+      if (!this.#lost)
+        bytes(failed.getUrl().slice("api/".length)).then(() => (live.dropped = true), complain);
+      this.#lost = true;
+    });
 
     const pan = (across, down) => () => {
       const step = viewport.getBounds().width / 8;
       viewport.panBy(new OpenSeadragon.Point(across * step, down * step)).applyConstraints();
     };
-    this.keys = {
+    const keys = {
       ...zoomKeys((factor) => viewport.zoomBy(factor).applyConstraints()),
       0: () => this.fit(frame.bounds),
       ArrowLeft: pan(-1, 0),
@@ -65,6 +71,11 @@ export class Viewport {
       ArrowUp: pan(0, -1),
       ArrowDown: pan(0, 1),
     };
+    const move = () => (this.moved = true);
+    this.keys = Object.fromEntries(
+      Object.entries(keys).map(([key, act]) => [key, () => (move(), act())]),
+    );
+    for (const name of ["wheel", "pointerdown"]) element.addEventListener(name, move, true);
   }
 
   /** @param {Box} box */
@@ -82,7 +93,7 @@ export class Viewport {
 
   /** Ask again for the tiles, if some failed. */
   recover() {
-    if (this.#lost) this.viewer.world.resetItems();
+    if (this.#lost) this.viewer.addTiledImage({ tileSource: this.source, index: 0, replace: true });
     this.#lost = false;
   }
 }
