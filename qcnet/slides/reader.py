@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from qcnet.core.errors import SlideError
+from qcnet.core.files import digest, fingerprint
 from qcnet.core.geometry import MAX_SIDE_PX, Box, Size
 from qcnet.imaging.resize import resize
 from qcnet.slides.files import slide_files
@@ -73,6 +74,11 @@ class Slide:
     @property
     def box(self) -> Box:
         return Box(0, 0, self.width, self.height)
+
+    @cached_property
+    def key(self) -> str:
+        """For caches of what is derived from its pixels. It changes when any of its files does."""
+        return digest(*map(fingerprint, slide_files(self.path)))
 
     def read(self, box: Box, size: Size | None = None) -> NDArray[np.uint8]:
         """The RGB pixels of a box, resized to `size`. Gaps and overhang are white.

@@ -14,7 +14,7 @@ from filelock import FileLock
 
 from qcnet.core.disk_cache import recall_json
 from qcnet.core.errors import UnreadableRegionError
-from qcnet.core.files import atomic, digest, fingerprint
+from qcnet.core.files import atomic, digest
 from qcnet.core.geometry import Box, Grid
 from qcnet.imaging.resize import resize
 from qcnet.segmenter.calibration import SURVEY_MPP, Calibration, calibrate
@@ -50,7 +50,7 @@ class Tiling:
         self._gains = list(dict.fromkeys(gains))
         self._settings = settings
         self._mpp = float(np.mean(np.multiply(slide.mpp, self.factor)))
-        key = digest(VERSION, fingerprint(slide.path), slide.mpp, settings)
+        key = digest(VERSION, slide.key, slide.mpp, settings)
         self._folder = cache / key
         self._surveys: dict[Box, tuple[float, ...]] = {}
 

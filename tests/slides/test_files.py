@@ -66,6 +66,14 @@ def test_a_dicom_series_is_one_slide_however_it_is_given(tmp_path, capsys):
     assert [file.stem for file in slide_files(folder / "b.dcm")] == ["c", "a", "b"]
 
 
+def test_a_mended_companion_changes_the_key_of_what_is_cached(tmp_path):
+    base = write_series(tmp_path) / "c.dcm"
+    before = Slide(base).key
+    assert Slide(base).key == before
+    (tmp_path / "a.dcm").write_bytes((tmp_path / "a.dcm").read_bytes()[:-1] + b"!")
+    assert Slide(base).key != before
+
+
 def test_each_series_of_each_folder_is_a_slide(tmp_path):
     write_series(tmp_path / "case1")
     write_series(tmp_path / "case2")
