@@ -32,11 +32,13 @@ def side_files(folder: Path) -> list[Path]:
 def convert(old: sqlite3.Connection, path: Path, new: sqlite3.Connection) -> None:
     """Copy the actions, answers, settings and resolutions into an empty store."""
     settings, actions = _settings(path.with_name("study.json")), []
+    if old.execute("PRAGMA user_version").fetchone()[0] == 1:
+        actions = old.execute("SELECT id, source, undoes, time FROM actions ORDER BY id").fetchall()
+    if settings or actions:
+        settings["metric"] = "dice"  # the only one that it knew
     new.executemany(
         "INSERT INTO settings VALUES (?, ?)", [(k, json.dumps(v)) for k, v in settings.items()]
     )
-    if old.execute("PRAGMA user_version").fetchone()[0] == 1:
-        actions = old.execute("SELECT id, source, undoes, time FROM actions ORDER BY id").fetchall()
     versions: dict[str, list[tuple[int, dict[str, str]]]] = {}
     with suppress(FileNotFoundError, ValueError):
         versions = json.loads(path.with_name("labelled_files.json").read_text(encoding="utf-8"))

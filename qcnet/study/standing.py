@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from qcnet.core.errors import SlideError, require
 from qcnet.core.progress import say
-from qcnet.core.records import NONE, TIE, VERDICTS
+from qcnet.core.records import ARTEFACT, NONE, TIE, VERDICTS
 from qcnet.slides.regions import region_labels
 from qcnet.study.cache import Rows
 from qcnet.study.labels import Answer, LabelStore
@@ -138,13 +138,20 @@ def standing_answers(study: Study, store: LabelStore) -> dict[int, Answer]:
         if slide and slide.grid == answer.said.view.grid:
             if answer.audit:
                 drawn[answer.patch] = answer.said
-            if not answer.undone:
+            if not answer.undone and (answer.counts or not _intact(latest.get(answer.patch))):
                 latest[answer.patch] = answer
     return {
         row: answer._replace(audit=True, said=drawn[patch]) if patch in drawn else answer
         for patch, answer in latest.items()
         if answer.counts and (row := study.row(patch)) is not None
     }
+
+
+def _intact(answer: Answer | None) -> bool:
+    """All that it compared is here, so a later answer that does not count was no correction."""
+    if answer is None or not answer.counts or answer.label == ARTEFACT:
+        return False
+    return len(answer.offered) == len(answer.said.view.offered or ())
 
 
 def history(study: Study) -> list[Answer]:

@@ -36,13 +36,16 @@ class Days(RuleBasedStateMachine):
         return {(name, (name, masks, x) in self.toggled) for name in self.lab.candidates}
 
     def standing(self):
-        latest = {(masks, x): (label, shown) for masks, x, label, shown in self.said}
-        found = {}
-        for (masks, x), (label, shown) in latest.items():
+        found, intact = {}, {}
+        for masks, x, label, shown in self.said:
+            patch = PatchId(self.names[masks], x, 0)
             offered = {name for name, _ in shown & self.shown(masks, x)}
             compares = label in ("tie", *offered) and len(offered) > 1
             if compares or label == "artefact" or (label == "none" and offered):
-                found[PatchId(self.names[masks], x, 0)] = label, offered or set(self.study.classes)
+                found[patch] = label, offered or set(self.study.classes)
+                intact[patch] = label != "artefact" and len(offered) == len(shown)
+            elif not intact.get(patch):
+                found.pop(patch, None)
         return found
 
     @initialize()

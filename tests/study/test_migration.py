@@ -6,6 +6,7 @@ In `files`, the candidate `late` was added before the last answer. The others ha
 import shutil
 import sqlite3
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -85,6 +86,12 @@ def test_with_no_evidence_the_files_given_are_assumed_once_and_that_is_said(caps
     settings = StudySettings(mpp=0.25, workers=0, check_alignment=False)
     answers = history(Study.open("cohort.csv", "files", settings))
     assert [each.patch for each in answers if each.counts] == [("s1", 0, 0)]
+
+
+def test_it_keeps_dice_until_given_another_metric():
+    assert Study.open("cohort.csv", "files", SETTINGS).metric == "dice"
+    assert Study.open("cohort.csv", "files", replace(SETTINGS, metric="pq")).metric == "pq"
+    assert remembered(Path("files"))["metric"] == "pq" and not remembered(Path("new"))
 
 
 def test_a_gain_added_after_the_upgrade_was_not_offered():

@@ -90,6 +90,16 @@ def test_a_replaced_candidate_keeps_the_answers_where_its_nuclei_are_unchanged(l
     assert lab.counted(lab.open())[B] == ("fat", BOTH)
 
 
+def test_an_old_file_brings_its_answers_back_though_its_replacement_was_judged_too(lab):
+    lab.open().record({A: "thin", B: "artefact"}, "test")
+    lab.open().record({B: "fat"}, "test")
+    lab.toggle("fat/s0.png", 0, 0)
+    lab.open().record({A: "fat"}, "test")
+    for x in (0, 64):
+        lab.toggle("fat/s0.png", x, 0)
+    assert lab.counted(lab.open()) == {A: ("thin", BOTH)}  # what was corrected stays so
+
+
 @dataclass(frozen=True)
 class Release:
     """Twenty computed nuclei in the first patch."""
