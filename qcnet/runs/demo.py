@@ -14,7 +14,7 @@ from qcnet.runs.demo_settings import DemoSettings
 from qcnet.runs.predict import predict
 from qcnet.slides.generated import generate_cohort
 
-_PATCH_PX = 384
+_SLIDE_PX, _PATCH_PX = (1536, 1152), 384
 _CNN = CNN(
     width=0.06, mask="all", optimiser="muon", learning_rate=3e-3, batch_size=32, crops_per_epoch=512
 )
@@ -29,7 +29,9 @@ def demo(out: Path, settings: DemoSettings) -> int:
     seed, workers = settings.seed, settings.workers
     manifest = out / "generated" / "manifest.csv"
     if not manifest.exists():  # which also keeps any labels given on them valid
-        manifest = generate_cohort(manifest.parent, seed=seed, workers=workers, flawed=True)
+        manifest = generate_cohort(
+            manifest.parent, size=_SLIDE_PX, seed=seed, workers=workers, flawed=True
+        )
     say("\nJudging and merging three segmenters' nuclei, with no labels.")
     status = predict([manifest], out, PredictSettings(patch_px=_PATCH_PX, workers=workers))
     say("\nSimulating active learning for the papers' learners, with the known nuclei as oracle.")
