@@ -236,7 +236,7 @@ class TiledSlide:
 
 
 def _tissue(slide: Slide, grid: Grid, cache: Path) -> NDArray[np.float32]:
-    key = digest(CACHE_VERSION, fingerprint(slide.path), slide.mpp, grid)
+    key = digest(CACHE_VERSION, slide.key, slide.mpp, grid)
     path = cache / "tissue" / f"{key}.npy"
     return recall_array(path, lambda: tissue_shares(slide, grid))
 
