@@ -29,7 +29,7 @@ COLUMNS = pa.schema(
 """The source's measurements follow these."""
 
 # A null reference system says that coordinates are not on the Earth, as an absent one would imply.
-_GEOMETRY = {"encoding": "WKB", "geometry_types": [], "crs": None}
+_GEOMETRY: dict[str, object] = {"encoding": "WKB", "geometry_types": [], "crs": None}
 _GEO = {"version": "1.1.0", "primary_column": "geometry", "columns": {"geometry": _GEOMETRY}}
 _ROW_GROUP = 65_536
 
@@ -41,7 +41,7 @@ def write_nuclei(path: Path, nuclei: Nuclei, columns: Mapping[str, ArrayLike]) -
         columns: `candidate`, `area_um2` and `confidence`, and any others. Each is a column, or one
             value for all.
     """
-    known = {"source_id": nuclei.ids, "type": nuclei.types}
+    known: dict[str, ArrayLike] = {"source_id": nuclei.ids, "type": nuclei.types}
     known |= {"x": nuclei.centres[:, 0], "y": nuclei.centres[:, 1]}
     given = known | {"geometry": shapely.to_wkb(nuclei.outlines)} | dict(columns)
     given |= renamed(nuclei.measurements, given)

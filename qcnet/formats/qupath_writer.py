@@ -153,7 +153,7 @@ class FeatureWriter:
 
     def _rounded(self, outlines: Outlines) -> Ragged:
         """In QuPath's frame. Rounding can break an outline, or leave nothing of a speck."""
-        exact = Ragged.of(outlines).moved(1, np.negative(self._origin))
+        exact = Ragged.of(outlines).moved(1, np.negative(self._origin).tolist())
         rounded = replace(exact, points=exact.points.round(_DECIMALS))
         if (rounded.points == exact.points).all():
             return exact

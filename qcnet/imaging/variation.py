@@ -47,8 +47,9 @@ def restained(
     size = rgb.shape[1], rgb.shape[0]
     unmix = UNMIX / np.array([[staining.haematoxylin], [staining.eosin + 0.2], [1]])
     unmix = np.column_stack([unmix, -unmix @ staining.glass * rng.uniform(0.85, 1.05)])
-    haematoxylin, eosin, residual = cv2.split(cv2.transform(optical_density(rgb), unmix))
-    haematoxylin = cv2.pow(np.maximum(haematoxylin, 0), rng.lognormal(0, 0.25))
+    amount, eosin, residual = cv2.split(cv2.transform(optical_density(rgb), unmix))
+    curved = cv2.pow(np.maximum(amount, 0), rng.lognormal(0, 0.25))
+    haematoxylin = np.asarray(curved, np.float32)
     if pallor is not None:
         haematoxylin *= 1 - pallor
     if rng.random() < 0.5:  # the grain of chromatin, which soft optics lose

@@ -11,12 +11,7 @@ _OWN_OVERLAP = 0.2
 """Some segmenters let their own neighbouring outlines overlap. Beyond this share, one must go."""
 
 
-def fuse(
-    verdicts: Verdicts,
-    allowed: Flags | bool = True,
-    forced: Flags | bool = False,
-    min_confidence: float | None = None,
-) -> Flags:
+def fuse(verdicts: Verdicts, allowed: Flags | bool = True, forced: Flags | bool = False) -> Flags:
     """Which nuclei to keep, for the highest expected PQ. No two candidates' outlines overlap.
 
     A lone candidate has nothing to be merged with, so it keeps all that it is allowed.
@@ -25,10 +20,9 @@ def fuse(
         allowed: Those that may be kept.
         forced: Those of them that a person chose. They are kept however unlikely, and give way
             only to another candidate's that was chosen too.
-        min_confidence: Leave out any others that are less likely to be right.
     """
     forced = np.broadcast_to(forced & allowed, len(verdicts))
-    allowed = forced | allowed & (verdicts.confidence >= (min_confidence or 0))
+    allowed = np.full(len(verdicts), allowed)
     if verdicts.expected.missed_by.shape[1] == 1:
         return allowed
     first, second, _, share = verdicts.overlaps

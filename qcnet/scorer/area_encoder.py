@@ -12,7 +12,7 @@ from qcnet.core.geometry import REFERENCE_MPP, Box
 from qcnet.core.records import Patches
 from qcnet.learn.devices import suits_threads
 from qcnet.learn.feeder import DeviceNetwork
-from qcnet.learn.model import Scores, as_patches, weights_key
+from qcnet.learn.model import as_patches, weights_key
 from qcnet.scorer.area_network import AreaNetwork, working_side, working_views
 from qcnet.scorer.belief_tiles import check_resolution
 from qcnet.study.cache import NETWORK_SHARD_PATCHES, Encoder, Values
@@ -63,9 +63,6 @@ class AreaEncoder(Encoder):
     def embeddings(self, values: Values, metric: str) -> Values:
         """(N, K, `size`). The first is the estimated Dice, whatever the metric."""
         return values
-
-    def tissue(self, values: Values) -> Scores:
-        return {}
 
     @cached_property
     def _weights_key(self) -> str:

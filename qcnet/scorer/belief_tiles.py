@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from qcnet.core.disk_cache import recall
 from qcnet.core.errors import SlideError
-from qcnet.core.files import digest, fingerprint
+from qcnet.core.files import digest
 from qcnet.core.geometry import Box, Grid
 from qcnet.imaging.artefacts import CAUSES
 from qcnet.imaging.resize import resize
@@ -87,7 +87,7 @@ class BeliefTiles:
         self.step = np.array([_step(axis) for axis in slide.mpp])
         self.box = Box(0, 0, *np.ceil(slide.size / self.step).astype(int).tolist())
         self.grid = Grid(*self.box.size, TILE_PX, TILE_PX)
-        self._folder = cache / "belief" / digest(VERSION, key, fingerprint(slide.path), slide.mpp)
+        self._folder = cache / "belief" / digest(VERSION, key, slide.key, slide.mpp)
 
     def around(self, box: Box, margin: int) -> Box | None:
         """The whole cells, as far as the slide goes, within `margin` of a level-0 box."""

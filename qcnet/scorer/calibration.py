@@ -29,13 +29,13 @@ _MOST_STEPS = 3000
 
 
 class Lessons(NamedTuple):
-    """A row for each nucleus. `count` is NaN unless it is one of `Evidence.expected`."""
+    """A row for each nucleus. `counts` is NaN unless it is one of `Evidence.expected`."""
 
     source: NDArray[np.intp]
     features: NDArray[np.float32]
     verdict: NDArray[np.int64]
     iou: NDArray[np.float32]
-    count: NDArray[np.float32]
+    counts: NDArray[np.float32]
 
 
 def calibrate(examples: Iterable[Example], seed: int = 0) -> dict[str, NDArray[np.float32]]:
@@ -51,11 +51,11 @@ def calibrate(examples: Iterable[Example], seed: int = 0) -> dict[str, NDArray[n
 def _pq_errors(weights: dict[str, NDArray[np.float32]], part: Lessons) -> NDArray[np.float64]:
     """Two rows: each source's estimated PQ less its true one, and its count of nuclei."""
     chances, iou, count = judge(weights, part.features)
-    found, places = np.bincount(part.source), ~np.isnan(part.count)
+    found, places = np.bincount(part.source), ~np.isnan(part.counts)
     estimated = np.bincount(part.source, chances[:, Verdict.RIGHT] * iou) / (
         found + count[places].sum() + 1e-6
     )
-    true = np.bincount(part.source, part.iou) / (found + part.count[places].sum() + 1e-6)
+    true = np.bincount(part.source, part.iou) / (found + part.counts[places].sum() + 1e-6)
     return np.array([2 * (estimated - true), found])
 
 

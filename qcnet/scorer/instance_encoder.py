@@ -14,13 +14,12 @@ from qcnet.core.geometry import REFERENCE_MPP, Box, Grid
 from qcnet.core.parallel import Workers, parallel_map, torch_threads_divided, worker_count
 from qcnet.core.records import PATCH_SIDE, Patches
 from qcnet.imaging.resize import resize
-from qcnet.learn.model import Scores
 from qcnet.nuclei.nuclei import Nuclei
 from qcnet.scorer.belief import BELIEF_MPP
 from qcnet.scorer.belief_tiles import VERSION, View
 from qcnet.scorer.judged import Block
 from qcnet.scorer.own_outlines import believed_outlines
-from qcnet.scorer.picture import MEASURES, TISSUE_COLUMNS, JudgedPicture, patch_record
+from qcnet.scorer.picture import MEASURES, JudgedPicture, patch_record
 from qcnet.scorer.weights import Weights
 from qcnet.slides.masks import nuclei_in
 from qcnet.study.cache import Encoder, Values
@@ -102,10 +101,6 @@ class InstanceEncoder(Encoder):
     def embeddings(self, values: Values, metric: str) -> Values:
         """(N, K, `size`), with the estimate of that metric first."""
         return np.delete(values["candidates"], 1 if metric == "pq" else 0, axis=-1)
-
-    def tissue(self, values: Values) -> Scores:
-        """The columns that do not depend on the candidates."""
-        return dict(zip(TISSUE_COLUMNS, values["tissue"].T.astype(np.float32), strict=True))
 
 
 def _believe(task: tuple[Block, Box]) -> None:

@@ -60,9 +60,9 @@ class Scorer(Learner):
 
     def fit(self, data: ActiveLearningData) -> ScorerModel:
         """Fit the head to the answers, always starting from the pretrained ranking."""
-        from qcnet.scorer.head_fit import fit_head
+        from qcnet.scorer import recalibration
+        from qcnet.scorer.head_fit import fit_head, worth
         from qcnet.scorer.instance_encoder import InstanceEncoder
-        from qcnet.scorer.recalibration import Recalibration, answered
 
         study, model = data.study, self.untrained(data.study)
         history: list[dict[str, float]] = []
@@ -84,12 +84,16 @@ class Scorer(Learner):
         )
         if history:  # the network has seen these answers, so a ranking fitted to them is too sure
             head = replace(model.head, rejecting=head.rejecting)
-        used = answers.labels != study.answers.index(ARTEFACT)
+        model, used = replace(model, head=head), answers.labels != study.answers.index(ARTEFACT)
         judged = []
         if isinstance(model.encoder, InstanceEncoder):
-            judged = answered(study, model.encoder.weights, data.marks())
-        card = data.card(int(used.sum()) + len(judged))
-        model = replace(model, head=head, card=card, recalibration=Recalibration.fit(judged))
+            judged = recalibration.answered(study, model.encoder.weights, data.marks())
+            model.nuclei = model.nuclei.fit(judged, recalibration.NUCLEUS_SPREADS)
+        if model.judges_nuclei and len(answers):
+            tissue = table[answers.rows]["tissue"].astype("float32")
+            patches = recalibration.answered_patches(study, answers, tissue, worth(study, answers))
+            model.artefacts = model.artefacts.fit(patches, recalibration.ARTEFACT_SPREADS)
+        model.card = data.card(int(used.sum()) + len(judged))
         model.history = tuple(history)
         return model
 

@@ -20,7 +20,14 @@ from qcnet.scorer.area_network import AreaNetwork
 from qcnet.scorer.head import Head
 from qcnet.scorer.instance_encoder import InstanceEncoder
 from qcnet.scorer.judged import JudgedBlocks
-from qcnet.scorer.recalibration import Recalibration, corrected
+from qcnet.scorer.picture import TISSUE_COLUMNS
+from qcnet.scorer.recalibration import (
+    ARTEFACT_SPREADS,
+    NUCLEUS_SPREADS,
+    Recalibration,
+    corrected,
+    corrected_tissue,
+)
 from qcnet.scorer.weights import KIND, Arrays, Weights, arrays_of
 from qcnet.study.cache import Values
 from qcnet.study.slide import TiledSlide
@@ -40,13 +47,17 @@ class ScorerModel(Model):
 
     Attributes:
         metric: What the head means by best. A scorer of checkpoint format 1 knows only Dice.
+        nuclei, artefacts: What answers have taught of each.
+        slide: The identity of the one that `for_slide` was given.
     """
 
     encoder: InstanceEncoder | AreaEncoder
     head: Head
     metric: Metric
     card: Card = field(default_factory=lambda: Card(KIND))
-    recalibration: Recalibration = field(default_factory=Recalibration)
+    nuclei: Recalibration = field(default_factory=Recalibration)
+    artefacts: Recalibration = field(default_factory=Recalibration)
+    slide: str = ""
 
     suffix = ".ckpt"
     any_candidates = True
@@ -73,18 +84,21 @@ class ScorerModel(Model):
             return cls(encoder, Head.untrained(encoder.size, metric), metric)
         try:
             head = Head.of(arrays_of(entries["head"]), encoder.size)
-            stored = entries.get("recalibration")
-            recalibration = Recalibration.restored(stored) if stored else Recalibration()
+            nuclei, artefacts = (
+                Recalibration.restored(entries[name], prior) if name in entries else Recalibration()
+                for name, prior in (("nuclei", NUCLEUS_SPREADS), ("artefacts", ARTEFACT_SPREADS))
+            )
         except (AttributeError, TypeError, ValueError) as error:
             raise unreadable(checkpoint.path) from error
-        return cls(encoder, head, metric, checkpoint.card, recalibration)
+        return cls(encoder, head, metric, checkpoint.card, nuclei, artefacts)
 
     def save(self, path: Path) -> None:
         encoder = self.encoder
         entries = {
             "head": _tensors(self.head.arrays()),
             "metric": self.metric,
-            "recalibration": self.recalibration.stored(),
+            "nuclei": self.nuclei.stored(),
+            "artefacts": self.artefacts.stored(),
         }
         if isinstance(encoder, AreaEncoder):
             save_module(path, encoder.network, encoder.hyper_parameters, self.card, **entries)
@@ -101,20 +115,26 @@ class ScorerModel(Model):
         )
 
     def for_slide(self, slide: TiledSlide) -> Self:
-        return replace(self, head=self.head.for_slide(slide))
+        return replace(self, head=self.head.for_slide(slide), slide=slide.identity)
 
     def judged(self, slide: TiledSlide) -> JudgedSlide | None:
         if isinstance(self.encoder, AreaEncoder):
             return None
-        offsets = self.recalibration.offsets(slide.identity, list(slide.entry.candidates))
+        offsets = self.nuclei.offsets(slide.identity, list(slide.entry.candidates))
         preferred = self.head.offsets.on(slide).mean
         offsets += _NUCLEUS_ODDS * (preferred - preferred.mean())
-        learnt = partial(corrected, weights=self.recalibration.weights, offsets=offsets)
+        learnt = partial(corrected, weights=self.nuclei.weights, offsets=offsets)
         return JudgedBlocks(slide, self.encoder.weights, slide.corners, learnt)
 
     def scores(self, values: Values) -> Scores:
-        pq = self.columns(PQ, self._estimates(values, "pq")) if self.judges_nuclei else {}
-        return super().scores(values) | pq | self.encoder.tissue(values)
+        scores = super().scores(values)
+        if self.judges_nuclei:
+            tissue = corrected_tissue(
+                values["tissue"].astype(np.float32), self.artefacts, self.slide
+            )
+            scores |= self.columns(PQ, self._estimates(values, "pq"))
+            scores |= dict(zip(TISSUE_COLUMNS, tissue.T, strict=True))
+        return scores
 
     def probabilities(self, values: Values) -> NDArray[np.float32]:
         return self.head.probabilities(self.encoder.embeddings(values, self.metric))

@@ -97,7 +97,7 @@ class JudgedPicture:
                 *np.array([first, second], np.int32) - believed, *np.array([iou, share], np.float32)
             ),
             Expected(
-                centres[places], outputs.count[places], is_missed(evidence.covered[places, 1:], 1)
+                centres[places], outputs.counts[places], is_missed(evidence.covered[places, 1:], 1)
             ),
         )
 

@@ -1,7 +1,8 @@
-"""What answers about single nuclei teach: a correction to the log odds that each is right.
+"""What answers teach: corrections to the log odds that a nucleus is right, or a patch unusable.
 
-It is a logistic model on top of the pretrained verdicts, with a weight for each candidate and an
-offset for each slide. All start at zero and move only as far as the answers warrant.
+Each is a logistic model on top of the pretrained one, with an offset for each slide and for each
+kind: a nucleus's candidate, or a patch's likeliest cause. All start at zero, and move only as far
+as the answers warrant.
 """
 
 import json
@@ -16,28 +17,37 @@ import scipy
 from numpy.typing import NDArray
 
 from qcnet.core.errors import SlideError
+from qcnet.core.records import ARTEFACT, NONE
+from qcnet.imaging.artefacts import CAUSES
 from qcnet.nuclei.metrics import MATCH_IOU
 from qcnet.nuclei.verdicts import Floats, Verdict, Verdicts
 from qcnet.scorer.judged import JudgedBlocks
 from qcnet.scorer.weights import Weights
 from qcnet.study.marks import Mark
+from qcnet.study.standing import Standing
 from qcnet.study.study import Study
 
-_SPREADS = np.array([0.7, 0.15, 0.3, 0.3, 0.3, 0.3, 1.5, 0.3])
-"""Prior deviations of the weights of `features`."""
+NUCLEUS_SPREADS = (0.7, 0.15, 0.3, 0.3, 0.3, 0.3, 1.5, 0.3, 0.3, 0.4)
+ARTEFACT_SPREADS = (0.5, 0.1, 1.0, 1.0, 1.0, 1.5, 1.5)
+"""Prior deviations: of each feature's weight, and then of a kind's and of a slide's offset."""
 
-_CANDIDATE_SPREAD, _SLIDE_SPREAD = 0.3, 0.4
 _SLIPS = 0.04  # the share of answers that are given by mistake
 _TYPICAL_UM2 = 30
 
 
 class Answered(NamedTuple):
-    """One nucleus that a person judged, with its row of `features`."""
+    """One nucleus or patch that a person judged.
+
+    Attributes:
+        features: Of which the second is the pretrained log odds of `yes`.
+        worth: How many independent answers it counts as.
+    """
 
     features: Floats
-    candidate: str
+    kind: str
     slide: str
-    right: bool
+    yes: bool
+    worth: float = 1
 
 
 @dataclass(frozen=True)
@@ -45,60 +55,55 @@ class Recalibration:
     """With no answers it changes nothing.
 
     Attributes:
-        candidates, slides: Offsets by name and by content identity.
+        kinds, slides: Offsets by name and by content identity.
     """
 
-    weights: NDArray[np.float64] = field(default_factory=lambda: np.zeros(len(_SPREADS)))
-    candidates: Mapping[str, float] = field(default_factory=dict)
+    weights: NDArray[np.float64] = field(default_factory=lambda: np.zeros(0))
+    kinds: Mapping[str, float] = field(default_factory=dict)
     slides: Mapping[str, float] = field(default_factory=dict)
 
     @classmethod
-    def fit(cls, answers: Sequence[Answered]) -> Self:
+    def fit(cls, answers: Sequence[Answered], prior: Sequence[float]) -> Self:
         if not answers:
             return cls()
-        own, candidates, slides, right = map(np.array, zip(*answers, strict=True))
-        names, candidate = np.unique(candidates, return_inverse=True)
+        own, kinds, slides, yes, worth = map(np.array, zip(*answers, strict=True))
+        names, kind = np.unique(kinds, return_inverse=True)
         identities, slide = np.unique(slides, return_inverse=True)
-        spreads = np.r_[
-            _SPREADS, [_CANDIDATE_SPREAD] * len(names), [_SLIDE_SPREAD] * len(identities)
-        ]
-        cuts, sign = np.cumsum([len(_SPREADS), len(names)]), np.where(right, 1, -1)
+        spreads = np.r_[prior[:-2], [prior[-2]] * len(names), [prior[-1]] * len(identities)]
+        cuts, sign = np.cumsum([len(prior) - 2, len(names)]), np.where(yes, 1, -1)
 
         def cost(scaled: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
-            weights, of_candidate, of_slide = np.split(scaled * spreads, cuts)
-            odds = own[:, 1] + own @ weights + of_candidate[candidate] + of_slide[slide]
+            weights, of_kind, of_slide = np.split(scaled * spreads, cuts)
+            odds = own[:, 1] + own @ weights + of_kind[kind] + of_slide[slide]
             meant = scipy.special.expit(sign * odds)
             said = _SLIPS + (1 - 2 * _SLIPS) * meant
-            pull = sign * (1 - 2 * _SLIPS) * meant * (1 - meant) / said
-            gradient = np.r_[pull @ own, np.bincount(candidate, pull), np.bincount(slide, pull)]
-            return scaled @ scaled / 2 - np.log(said).sum(), scaled - gradient * spreads
+            pull = worth * sign * (1 - 2 * _SLIPS) * meant * (1 - meant) / said
+            gradient = np.r_[pull @ own, np.bincount(kind, pull), np.bincount(slide, pull)]
+            return scaled @ scaled / 2 - worth @ np.log(said), scaled - gradient * spreads
 
         best = scipy.optimize.minimize(cost, np.zeros(len(spreads)), jac=True, method="L-BFGS-B").x
-        weights, of_candidate, of_slide = np.split(best * spreads, cuts)
+        weights, of_kind, of_slide = np.split(best * spreads, cuts)
         return cls(
             weights,
-            dict(zip(names.tolist(), of_candidate.tolist(), strict=True)),
+            dict(zip(names.tolist(), of_kind.tolist(), strict=True)),
             dict(zip(identities.tolist(), of_slide.tolist(), strict=True)),
         )
 
     def stored(self) -> str:
-        return json.dumps([self.weights.tolist(), self.candidates, self.slides])
+        return json.dumps([self.weights.tolist(), self.kinds, self.slides])
 
     @classmethod
-    def restored(cls, stored: Any) -> Self:
+    def restored(cls, stored: Any, prior: Sequence[float]) -> Self:
         """Undo `stored`. Raises `ValueError` or `TypeError` if that is not what it is given."""
-        weights, candidates, slides = json.loads(stored)
+        weights, kinds, slides = json.loads(stored)
         offsets = (
-            {name: float(value) for name, value in dict(each).items()}
-            for each in (candidates, slides)
+            {name: float(value) for name, value in dict(each).items()} for each in (kinds, slides)
         )
-        return cls(np.array(weights, float).reshape(len(_SPREADS)), *offsets)
+        return cls(np.array(weights, float).reshape(len(weights) and len(prior) - 2), *offsets)
 
-    def offsets(self, slide: str, candidates: Sequence[str]) -> NDArray[np.float64]:
-        """Each of a slide's candidates' own."""
-        return np.array([self.candidates.get(name, 0.0) for name in candidates]) + self.slides.get(
-            slide, 0
-        )
+    def offsets(self, slide: str, kinds: Sequence[str]) -> NDArray[np.float64]:
+        """Of each kind on one slide."""
+        return np.array([self.kinds.get(name, 0.0) for name in kinds]) + self.slides.get(slide, 0)
 
 
 def answered(study: Study, weights: Weights, marks: Sequence[Mark]) -> list[Answered]:
@@ -129,7 +134,7 @@ def corrected(
     if not (weights.any() or offsets.any()):
         return verdicts
     chances = verdicts.chances.copy()
-    shifts = features(verdicts) @ weights + offsets[verdicts.candidate]
+    shifts = offsets[verdicts.candidate] + (features(verdicts) @ weights if weights.any() else 0)
     chances[:, Verdict.RIGHT] *= np.exp(shifts.clip(-8, 8))
     return replace(verdicts, chances=chances / chances.sum(axis=1, keepdims=True))
 
@@ -149,3 +154,39 @@ def features(verdicts: Verdicts) -> Floats:
     return np.column_stack([np.ones(len(right)), *columns, found_by.clip(max=1) - 0.8]).astype(
         np.float32
     )
+
+
+def answered_patches(
+    study: Study, answers: Standing, tissue: Floats, worth: NDArray[np.floating]
+) -> list[Answered]:
+    """Patches called `artefact`, or given a candidate, with their (N, T) `TISSUE_COLUMNS`."""
+    causes, described = tissue[:, : len(CAUSES)].argmax(axis=1), _artefact_features(tissue)
+    slides, said = study.slide_of[answers.rows], np.array(study.answers)[answers.labels]
+    return [
+        Answered(
+            described[n],
+            CAUSES[causes[n]],
+            study.slides[slides[n]].identity,
+            said[n] == ARTEFACT,
+            worth[n],
+        )
+        for n in np.flatnonzero((said != NONE) & (worth > 0))
+    ]
+
+
+def corrected_tissue(tissue: Floats, learnt: Recalibration, slide: str) -> Floats:
+    """(N, T) `TISSUE_COLUMNS`, with the chances of artefacts as answers have taught them."""
+    if not learnt.weights.any():
+        return tissue
+    chances, described = tissue[:, : len(CAUSES)], _artefact_features(tissue)
+    odds = described[:, 1] + described @ learnt.weights
+    odds += learnt.offsets(slide, CAUSES)[chances.argmax(axis=1)]
+    scale = scipy.special.expit(odds) / scipy.special.expit(described[:, 1])
+    return np.hstack([chances * scale[:, None], tissue[:, len(CAUSES) :]], dtype=np.float32)
+
+
+def _artefact_features(tissue: Floats) -> Floats:
+    """(N, 5): one, the log odds of any artefact, and novelty and both stains about their usual."""
+    chance = tissue[:, : len(CAUSES)].max(axis=1).clip(1e-3, 1 - 1e-3)
+    columns = np.ones(len(chance)), np.log(chance / (1 - chance)), tissue[:, len(CAUSES) :] - 0.35
+    return np.column_stack(columns).astype(np.float32)

@@ -22,12 +22,12 @@ class Outputs(NamedTuple):
     Attributes:
         chances: (N, 5), of each `Verdict`.
         iou: With the true nucleus, if it is right.
-        count: How many true nuclei it stands for, if it is one of `Evidence.expected`.
+        counts: How many true nuclei it stands for, if it is one of `Evidence.expected`.
     """
 
     chances: Floats
     iou: Floats
-    count: Floats
+    counts: Floats
 
 
 def judge(weights: Mapping[str, NDArray[np.float32]], features: Floats) -> Outputs:

@@ -135,7 +135,8 @@ def study_entries(
             f"A candidate is called '{OWN}', as the scorer's own nuclei are. Rename it, or pass "
             "--own false.",
         )
-        computed[OWN] = pkgutil.resolve_name("qcnet.scorer.own:OwnNuclei")()
+        weights = wanted if isinstance(wanted, str) else None
+        computed[OWN] = pkgutil.resolve_name("qcnet.scorer.own:OwnNuclei")(weights)
     # By contents, or a slide added later would take another's resolution without a word.
     slides = store.slides().items()
     mpps = {

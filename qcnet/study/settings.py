@@ -26,7 +26,8 @@ class StudySettings:
         classes: Classify every tile as one of these, such as viable necrotic background,
             instead of choosing between candidates. By default the checkpoint's or the study's.
         metric: What best means: pq counts nuclei, dice their area. By default the study's, else pq.
-        own: The scorer's own nuclei join the candidates, as qcnet. By default the study's, else
+        own: true adds the shipped scorer's own nuclei to the candidates, as qcnet, and a
+            checkpoint's path adds that scorer's. By default the study's, else
             only when the scorer is given bare slides.
         candidate: NAME=FOLDER, a folder with one segmentation for each slide. Give it once for
             each candidate, in place of a manifest.
@@ -47,7 +48,7 @@ class StudySettings:
     gains: list[float] | None = None
     classes: list[str] | None = None
     metric: Literal["pq", "dice"] | None = None
-    own: bool | None = None
+    own: bool | str | None = None
     candidate: list[str] | None = None
     recursive: bool = False
     threshold: float | None = None

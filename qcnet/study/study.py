@@ -149,7 +149,12 @@ class Study:
         if not any(each.said.draw for each in history):
             values["audit_seed"] = settings.seed
         if labels <= set(self.answers):
-            values |= {"own": settings.own, "threshold": settings.threshold}
+            own = (
+                str(Path(settings.own).absolute())
+                if isinstance(settings.own, str)
+                else settings.own
+            )
+            values |= {"own": own, "threshold": settings.threshold}
             values["classes"] = [] if self.task.candidates else list(self.classes)
             if not has_imports(self.entries):
                 values |= {"gains": list(self.gains), "own_if_bare": OWN in self.task.candidates}

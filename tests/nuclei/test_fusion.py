@@ -53,4 +53,4 @@ def test_a_candidate_may_overlap_itself_a_little():
 def test_a_lone_candidate_keeps_everything_unless_a_threshold_is_set():
     found = verdicts([0, 0], [0.9, 0.01], (0, 1, 0.9))
     assert fuse(found).all()
-    assert fuse(found, min_confidence=0.5).tolist() == [True, False]
+    assert fuse(found, allowed=found.confidence >= 0.5).tolist() == [True, False]

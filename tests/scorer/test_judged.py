@@ -11,6 +11,7 @@ from PIL import Image
 import qcnet
 from qcnet.core.geometry import Box
 from qcnet.imaging.synthetic import draw_tissue
+from qcnet.learn.checkpoints import shipped_scorer
 from qcnet.learn.scoring import score_slides
 from qcnet.nuclei import instance_faults as faults
 from qcnet.nuclei.fusion import fuse
@@ -18,7 +19,7 @@ from qcnet.nuclei.metrics import Matching
 from qcnet.nuclei.nuclei import Nuclei
 from qcnet.nuclei.verdicts import Verdict
 from qcnet.scorer.belief import instances
-from qcnet.scorer.recalibration import Recalibration, answered
+from qcnet.scorer.recalibration import NUCLEUS_SPREADS, Recalibration, answered
 from qcnet.scorer.weights import Weights
 from qcnet.study.marks import Mark, Nucleus, Probe
 
@@ -115,7 +116,7 @@ def test_each_candidate_is_charged_with_its_own_fault(judged):
 def test_own_nuclei_show_no_seam_and_need_no_second_look(folder, judged, monkeypatch):
     whole = instances(qcnet.load().encoder.weights.believe(RGB).maps)
     monkeypatch.setattr(Weights, "believe", None)
-    sources, with_own, _ = opened(folder, own=True)
+    sources, with_own, _ = opened(folder, own=str(shipped_scorer()))
     own = sources.candidates[-1].nuclei(WHOLE)
     assert np.count_nonzero(with_own.verdicts.candidate == 2) == len(own)
     assert len(own) == pytest.approx(len(np.unique(whole)) - 1, abs=2)
@@ -149,8 +150,8 @@ def test_answers_about_nuclei_move_that_candidate(folder, judged, tmp_path):
         for row in doubted[::3]
     ]
     weights = qcnet.load().encoder.weights
-    learnt = Recalibration.fit(answered(study, weights, said))
-    replace(qcnet.load(), recalibration=learnt).save(tmp_path / "taught.ckpt")
+    learnt = Recalibration.fit(answered(study, weights, said), NUCLEUS_SPREADS)
+    replace(qcnet.load(), nuclei=learnt).save(tmp_path / "taught.ckpt")
     taught = qcnet.load(tmp_path / "taught.ckpt").fitted_to(study).judged(study.slides[0]).verdicts
     unasked = doubted[1::3]
     assert taught.confidence[unasked].mean() > verdicts.confidence[unasked].mean() + 0.3
