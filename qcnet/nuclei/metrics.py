@@ -148,7 +148,7 @@ class Matching:
         return np.bincount(self._true, self._px, self._truth.count)
 
 
-def is_missed(covered: NDArray[Any], areas: NDArray[Any]) -> Flags:
+def is_missed(covered: NDArray[Any], areas: NDArray[Any] | float) -> Flags:
     """Whether so little of each nucleus was outlined that it counts as missed."""
     return covered < _TOUCHED * areas
 

@@ -67,7 +67,8 @@ def lessons_of(example: Example, rng: np.random.Generator) -> Iterator[Lessons]:
     # A segmenter may be better than the scorer, and wrong in ways that no rival is.
     good = with_bad_outlines(truth, REFERENCE_MPP, rng.uniform(0.1, 0.4), rng)
     spoilt = [
-        _spoilt(each, rng) for each in (good, rivals[rng.integers(len(rivals))] if rivals else good)
+        _spoilt(each, rng)
+        for each in (good, rivals[int(rng.integers(len(rivals)))] if rivals else good)
     ]
     real, planted = ([*map(Footprints.of_labels, each)] for each in (rivals, spoilt))
     pool = [*real, *planted]
@@ -98,7 +99,7 @@ def _lessons(evidence: Evidence, truth: Footprints) -> Lessons:
     count = np.full(rows, np.nan, np.float32)
     accounted = Matching(drawn[evidence.expected], truth).accounted
     # The true nuclei that nothing found are shared among those that something did.
-    count[evidence.expected] = accounted * truth.count / max(accounted.sum(), 1)
+    count[evidence.expected] = accounted * truth.count / max(int(accounted.sum()), 1)
     return Lessons(evidence.source, evidence.features, verdict, iou, count)
 
 
@@ -125,8 +126,8 @@ def fit(parts: Sequence[Lessons], seed: int = 0) -> dict[str, NDArray[np.float32
             optimiser.step()
             cycle.step()
     with torch.no_grad():
-        layers[0].weight /= spread
-        layers[0].bias -= layers[0].weight @ centre
+        layers[0].weight.div_(spread)
+        layers[0].bias.sub_(layers[0].weight @ centre)
     return {
         f"{name}{index}": value.numpy()
         for index, layer in enumerate(layers)

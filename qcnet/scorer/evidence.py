@@ -53,7 +53,7 @@ class Evidence:
         # Each pair both ways round, and each believed nucleus with itself.
         believed = np.arange(sources[0].count)
         self._own, self._other = np.r_[first, second, believed], np.r_[second, first, believed]
-        self._px = np.r_[pixels, pixels, self._areas[believed]]
+        self._px = np.concatenate([pixels, pixels, self._areas[believed]], dtype=np.float64)
         self._iou = self._px / (self._areas[self._own] + self._areas[self._other] - self._px)
         cells = self._own, self.source[self._other]
         self._best, self.covered = np.zeros((2, len(self.source), len(sources)))
@@ -113,13 +113,14 @@ class Evidence:
             maps[..., 3] ^ 128,
             (np.abs(across) + np.abs(down)).view(np.uint8),
         )
-        under, way = np.split(drawn.means([*planes, *ways]), [len(planes)], axis=1)
+        under, way = np.split(
+            drawn.means([*map(np.asarray, (*planes, *ways))]), [len(planes)], axis=1
+        )
         # The ways to the centre cancel out in a whole nucleus, and are short for a clump's size.
         radius = np.sqrt(areas * self._pixel_um2 / np.pi) / (OFFSET_STEP_PX * BELIEF_MPP)
         drift, length = np.hypot(*(way[:, :2].T - 128)) / radius, way[:, 2] / radius
 
-        y, x = np.divmod(drawn.starts, drawn.size[0])
-        x = x + (drawn.lengths - 1) / 2
+        y, x = np.divmod(drawn.starts + (drawn.lengths - 1) / 2, drawn.size[0])
         centre_x, centre_y = (drawn.totals(axis * drawn.lengths) / areas for axis in (x, y))
         x, y = x - centre_x[drawn.owners], y - centre_y[drawn.owners]
         moments = x * x + drawn.lengths**2 / 12, y * y + 1 / 12, x * y

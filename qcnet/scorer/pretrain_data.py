@@ -154,7 +154,7 @@ class Crops(Dataset[Batch]):
         else:
             rgb = restain(rgb, rng.lognormal(0, 0.2, 2), rng.normal(0, 0.05, 2))
         if rng.random() < 0.04:  # so that the network learns to doubt what it cannot see well
-            rgb = cv2.GaussianBlur(rgb, (0, 0), rng.uniform(1.2, 5))
+            rgb = np.asarray(cv2.GaussianBlur(rgb, (0, 0), rng.uniform(1.2, 5)), np.uint8)
         rgb = recorded(refocused(rgb, rng), rng)
 
         linear, origin = frame[:, :2], frame[:, 2]
@@ -171,7 +171,7 @@ def random_frame(tile: Tile, side_px: int, rng: np.random.Generator) -> NDArray[
     """The (2, 3) map from a crop to its tile: turned, mirrored, stretched and rescaled."""
     angle, step = rng.uniform(0, 2 * np.pi), BELIEF_MPP / REFERENCE_MPP * rng.lognormal(0, 0.22)
     turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
-    linear = turn * step * rng.lognormal(0, 0.1, 2) * (1, 1 - 2 * rng.integers(2))
+    linear = turn * step * rng.lognormal(0, 0.1, 2) * (1, 1 - 2 * int(rng.integers(2)))
     size = np.array(tile.labels.shape[::-1])
     margin = np.minimum(0.48 * side_px * step, size / 2)
     centre = rng.uniform(margin, size - margin)

@@ -24,6 +24,7 @@ from qcnet.nuclei.verdicts import Floats, Verdict, Verdicts
 from qcnet.scorer.judged import JudgedBlocks
 from qcnet.scorer.weights import Weights
 from qcnet.study.marks import Mark
+from qcnet.study.splits import manifest_split
 from qcnet.study.standing import Standing
 from qcnet.study.study import Study
 
@@ -112,9 +113,10 @@ def answered(study: Study, weights: Weights, marks: Sequence[Mark]) -> list[Answ
     for mark in marks:
         if mark.verdict is not None:
             by_slide[mark.probe.slide].append((mark.probe.nuclei[0], mark.verdict))
+    held_out = manifest_split(study)
     for slide in study.slides:
         own = by_slide[slide.id]
-        if not own or slide.entry.split == "test":
+        if not own or held_out[study.rows(slide.id)].any():
             continue
         points = np.array([(nucleus.x, nucleus.y) for nucleus, _ in own], np.int64)
         with suppress(SlideError):  # an earlier slide, whose file has gone

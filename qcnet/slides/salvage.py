@@ -25,7 +25,8 @@ def read_around_damage(
 def _tile_by_tile(slide: Slide, level: int, region: Box) -> NDArray[np.uint8]:
     """RGB and a fourth channel, which is 255 on damage, for a box in the level's own pixels."""
     scale = slide.downsamples[level]
-    tiles = Grid(*(math.ceil(side / scale) for side in slide.size), *slide.tile_sizes[level])
+    width, height = (math.ceil(side / scale) for side in slide.size)
+    tiles = Grid(width, height, *slide.tile_sizes[level])
     marked = np.full((region.height, region.width, 4), (255, 255, 255, 0), np.uint8)
     for tile in tiles.touching(region):
         # On a level that is no whole fraction of the slide, a read strays into the next tile.

@@ -155,7 +155,7 @@ def _named(
     # Exports from slide.ome.tif are usually named for `slide`.
     ids = {key.removesuffix(".ome"): slide for key, slide in ids.items()} | ids
     slides = {entry.path.resolve() for entry in entries}
-    found, spare = defaultdict(list), []
+    found, spare = defaultdict[str, list[Path]](list), list[Path]()
     for path in folder.files():
         if path.resolve() in slides:
             continue
