@@ -151,15 +151,6 @@ class Verdicts:
         places = self.expected
         return _sums(expected_groups, places.count * places.missed_by[:, candidate], count)
 
-    def matches_in(self, candidate: int) -> NDArray[np.intp]:
-        """For each nucleus, the row of that candidate's version of it, or -1 if it has none."""
-        rows = np.where(self.candidate == candidate, np.arange(len(self)), -1)
-        first, second, iou, _ = self.overlaps
-        for own, other in ((first, second), (second, first)):
-            same = (iou > 0.5) & (self.candidate[other] == candidate) & (rows[own] < 0)
-            rows[own[same]] = other[same]
-        return rows
-
 
 class JudgedBlock(Protocol):
     """The nuclei whose centres lie in one box of whole patches. It is light to send to a worker."""

@@ -37,7 +37,7 @@ class AreaEncoder(Encoder):
         working_side(self.patch_px)  # refuses a patch too large, before any is read
 
     @property
-    def in_threads(self) -> bool:  # type: ignore[override]
+    def in_threads(self) -> bool:
         return suits_threads()
 
     def key(self, sources: Sources) -> object:

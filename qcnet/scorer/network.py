@@ -41,7 +41,7 @@ class UNet(nn.Module):
         self.from_deep, self.middle_up = nn.Conv2d(deep, middle, 1), _Conv(middle, middle)
         self.from_middle, self.fine_up = nn.Conv2d(middle, fine, 1), _Conv(fine, fine)
         self.out = nn.Conv2d(fine, 4 * outputs, 3, padding=1)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def encode(self, rgb: Tensor) -> Features:
         """From bytes (N, 3, H, W)."""
@@ -95,7 +95,7 @@ class FrozenNetwork:
         self.network = copy.deepcopy(network).eval().requires_grad_(False)
         for layer in list(self.network.modules()):
             if isinstance(layer, _Conv):
-                layer[0], layer[1] = fuse_conv_bn_eval(layer[0], layer[1]), nn.Identity()  # type: ignore[type-var]
+                layer[0], layer[1] = fuse_conv_bn_eval(layer[0], layer[1]), nn.Identity()  # type: ignore[type-var, arg-type]
         self.network.to(self.device)
         self.network.nuclei.to(fast_dtype(self.device), memory_format=torch.channels_last)  # type: ignore[call-overload]
 

@@ -42,7 +42,7 @@ class Cells(Dataset[tuple[Tensor, Tensor]]):
             with torch.no_grad():
                 fine, _, deep = network.nuclei.encode(rgb)
                 described = network.artefacts.describe(rgb, fine, deep).flatten(1, 2)
-            kept = rngs[0].permutation(_CELLS**2)[:CELLS_KEPT]
+            kept = torch.from_numpy(rngs[0].permutation(_CELLS**2)[:CELLS_KEPT])
             features.append(described[:, kept].flatten(0, 1).half().cpu())
             classes.append(torch.from_numpy(np.stack(shares)).flatten(1, 2)[:, kept].flatten(0, 1))
         self.features, self.classes = torch.cat(features), torch.cat(classes)

@@ -72,12 +72,12 @@ def training_groups(real: Sequence[Sequence[Tile]], settings: PretrainSettings) 
     weights = np.sqrt([sum(tile.labels.size for tile in tiles) for tiles in real])
     rng, groups = np.random.default_rng(settings.seed), []
     for tiles, weight in zip(real, weights / weights.sum(), strict=True):
-        share = weight * (1 - settings.generated_share)
+        share = float(weight) * (1 - settings.generated_share)
         groups.append((tiles, share * (1 - settings.crowded_share)))
         if settings.crowded_share:
             chosen = rng.integers(len(tiles), size=min(_CROWDED_TILES, 4 * len(tiles)))
             groups.append(
-                ([crowded(tiles[n], rng) for n in chosen], share * settings.crowded_share)
+                ([crowded(tiles[n], rng) for n in chosen.tolist()], share * settings.crowded_share)
             )
     if settings.generated_share:
         seeds = [(settings.seed, number) for number in range(settings.generated_tiles)]

@@ -86,7 +86,7 @@ def _flooded_centres(output: Field) -> Labels:
     seeds = cv2.morphologyEx(
         (mask & (slope < -0.6)).view(np.uint8), cv2.MORPH_OPEN, np.ones((3, 3))
     )
-    return watershed(slope, _components(seeds[None]), mask=mask)
+    return watershed(slope, _components(np.asarray(seeds[None], np.float32)), mask=mask)
 
 
 def _star_loss(output: Tensor, batch: Batch) -> Tensor:

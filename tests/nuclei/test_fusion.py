@@ -42,7 +42,6 @@ def test_the_likelier_version_stays_and_the_unlikely_go():
         False,
         True,
     ]
-    assert found.matches_in(1).tolist() == [1, 1, -1, 3]
 
 
 def test_a_candidate_may_overlap_itself_a_little():

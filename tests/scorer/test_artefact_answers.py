@@ -13,7 +13,7 @@ from qcnet.learn.trainer_settings import TrainerSettings
 
 def test_a_laboratory_that_minds_milder_blur_gets_more_flagged(tmp_path):
     """Focus fades from left to right, and the top rows are answered."""
-    rgb = draw_tissue((1024, 256), 0.5, seed=906, glass=False)[0]
+    rgb = draw_tissue((1024, 448), 0.5, seed=906, glass=False)[0]
     bands = [cv2.GaussianBlur(rgb, (0, 0), 0.1 + n / 4)[:, 64 * n :][:, :64] for n in range(16)]
     Image.fromarray(np.hstack(bands)).save(tmp_path / "slide.png")
     settings = qcnet.StudySettings(patch_px=128, mpp=0.5, own=True, workers=0)
@@ -25,7 +25,7 @@ def test_a_laboratory_that_minds_milder_blur_gets_more_flagged(tmp_path):
 
     before = flagged(qcnet.load())
     assert before[x >= 896].mean() > 0.7 and not before[x < 128].any()
-    limit = x[before].min() - 128
+    limit = np.median(x[before]) - 384
     loop = Loop(Scorer().data(study, TrainerSettings()), Random())
     for row in np.flatnonzero(y < 192):
         loop.submit({study.patch(row): "artefact" if x[row] >= limit else "qcnet"})
