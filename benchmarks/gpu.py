@@ -8,7 +8,7 @@ import tempfile
 import time
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from unittest.mock import patch
 
@@ -27,10 +27,16 @@ from qcnet.scorer.pretrain_settings import PretrainSettings
 from qcnet.slides.generated import generate_cohort
 
 
+@cache
+def in_float32(network):
+    """A copy that is first built under `seconds`' patches, as the network itself is kept."""
+    return feeder.DeviceNetwork(network.build, network.cpu_batch, network.gpu_batch)
+
+
 def plainly(network, inputs):
     """No feeder: the caller copies each batch of its own, and waits for it."""
     batch = torch.from_numpy(inputs.copy()).to(devices.best_device())
-    return network.apply(batch).cpu().numpy()
+    return in_float32(network).apply(batch).cpu().numpy()
 
 
 def seconds(job, plain):
