@@ -187,7 +187,7 @@ class Accuracy:
         fields, true = sample(FIELD, 4), None
         if fields.shape[1] >= _FEWEST_FIELDS and all(draws(FIELD, each) for each in slides):
             true = _true_nuclei(slides, fields, weights * errors)
-        found = np.sum([each.found for each in slides], axis=0)
+        found = np.sum([each.found for each in slides], axis=0).tolist()
         expected = np.sum([each.right for each in slides], axis=0)
         measured = {
             name: _measured(found[k], expected[k], weights * sets[k], right - confidence, true)

@@ -64,7 +64,7 @@ class InstanceEncoder(Encoder):
     def extract(
         self, sources: OpenSources, windows: Sequence[Box]
     ) -> tuple[NDArray[np.uint8], Values]:
-        slide, found = sources.slide, {}
+        slide, found = sources.slide, dict[Box, tuple[Any, ...]]()
         grid = Grid(*slide.size, *windows[0].size)
         # A window that was moved inward still ends in its own patch.
         ends = np.minimum([window.corners[2:] for window in windows], slide.size) - 1

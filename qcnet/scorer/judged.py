@@ -159,10 +159,13 @@ class JudgedBlocks:
         if not self.blocks:
             return Verdicts.none(len(self.slide.entry.candidates))
         parts = [block.read(*_COLUMNS, *_EXPECTED) for block in self.blocks]
-        *columns, centres, count, missed_by = map(np.concatenate, zip(*parts, strict=True))
+        candidate, centres, areas, chances, iou, *places = map(
+            np.concatenate, zip(*parts, strict=True)
+        )
         del parts
-        expected = Expected(centres, count, missed_by)
-        verdicts = Verdicts(*columns, overlaps=self._overlaps(), expected=expected)
+        verdicts = Verdicts(
+            candidate, centres, areas, chances, iou, self._overlaps(), Expected(*places)
+        )
         return self.corrected(verdicts) if self.corrected else verdicts
 
     def _overlaps(self) -> Overlaps:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 import cv2
 import numpy as np
@@ -140,7 +141,7 @@ class JudgedPicture:
         chance = np.ascontiguousarray(self._view.belief.maps[..., 0])
         tastes = [cv2.LUT(chance, table) for table in _TASTES]
         believed = [_window_sums(each, corners) for each in tastes]
-        nothing = np.exp(-_window_sums(cv2.subtract(chance, 128), corners) / _SPECK_PX * 2)
+        nothing = np.exp(-_window_sums(np.maximum(chance, 128) - 128, corners) / _SPECK_PX * 2)
         measures = []
         for drawn in self._drawn[1:]:
             cover = cv2.resize(
@@ -192,7 +193,7 @@ def _shares_inside(
     return (spans.clip(0) / np.maximum(high - low, 1e-6)).prod(axis=-1)
 
 
-def _window_sums(image: NDArray[np.uint8], corners: NDArray[np.float64]) -> NDArray[np.float64]:
+def _window_sums(image: NDArray[Any], corners: NDArray[np.float64]) -> NDArray[np.float64]:
     """Each window's sum of an image in which 255 counts as one."""
     edges = np.rint(corners).astype(int).clip(0, image.shape[::-1])
     (left, top), (right, bottom) = edges.transpose(1, 2, 0)
