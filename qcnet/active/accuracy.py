@@ -245,7 +245,7 @@ def _true_nuclei(slides: Sequence[Evidence], fields: Floats, errors: Floats) -> 
 def _measured(
     found: int, expected: float, weights: Floats, errors: Floats, true: _Total | None
 ) -> Measured:
-    if (count := np.count_nonzero(weights)) < _FEWEST_NUCLEI:
+    if (count := int(np.count_nonzero(weights))) < _FEWEST_NUCLEI:
         return Measured()
     weights = weights * found / weights.sum()
     excess = weights @ errors

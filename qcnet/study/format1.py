@@ -48,8 +48,8 @@ def convert(old: sqlite3.Connection, path: Path, new: sqlite3.Connection) -> Non
         "delete labelled_files.json to start without them.",
     )
     for slide, mpp in _mpps(path).items():
-        identity = SAMPLED + versions[slide][-1][1][""] if versions.get(slide) else ""
-        record = slide, identity, json.dumps({"default_mpp": mpp})
+        known = SAMPLED + versions[slide][-1][1][""] if versions.get(slide) else ""
+        record = slide, known, json.dumps({"default_mpp": mpp})
         new.execute("INSERT INTO slides VALUES (?, ?, ?)", record)
     if not actions:
         return
