@@ -54,7 +54,7 @@ def test_a_comparison_writes_its_tables_figures_and_logs(make_cohort, tmp_path):
     runs = [f"{a}-{b}-6" for a in ("svm", "rf", "cnn") for b in ("uncertainty", "random")]
     assert len({tuple(asked(out, run)[:12]) for run in runs}) == 1
     assert len({patch.slide for run in runs for patch in asked(out, run)}) == 4
-    assert not (out / "labels.sqlite").exists()
+    assert not LabelStore(out / "labels.sqlite").history()
     for table in ("table3_accuracy", "table4_seconds"):
         assert len(pd.read_csv(out / f"{table}.csv")) == 12
     assert pd.read_csv(out / "labels_to_target.csv")["labels"][0] == 12
