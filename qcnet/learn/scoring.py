@@ -40,6 +40,7 @@ def score_slides(
     """
     slides = study.slides if slides is None else slides
     method: Method = _all_scores
+    held: Sequence[TiledSlide]
     if key is None:
         table, held = study.table(model.encoder), study.slides
     else:

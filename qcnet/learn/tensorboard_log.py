@@ -46,7 +46,7 @@ class TensorBoardLog:
         from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 
         row = hparams_pb(dict(_flattened(settings)))
-        self._writer.file_writer.add_summary(row, step)  # type: ignore[union-attr]
+        self._writer.file_writer.add_summary(row, step)  # type: ignore[attr-defined]
         self.scalars("final", results, step)
 
     @cached_property

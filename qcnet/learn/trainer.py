@@ -131,7 +131,8 @@ def _placement(settings: TrainerSettings, device: torch.device) -> dict[str, Any
 def _loggers(settings: TrainerSettings, root: str | Path | None, steps_done: int) -> list[Logger]:
     raise_write_errors_once()
     if not isinstance(settings.logger, bool):
-        return instances(settings.logger, Logger, "pytorch_lightning.loggers", save_dir=root or ".")
+        home = "pytorch_lightning.loggers"
+        return instances(settings.logger, Logger, home, save_dir=root or ".")  # type: ignore[type-abstract]
     if not settings.logger or root is None or settings.fast_dev_run:
         return []
     if settings.default_root_dir:  # which every round shares, so Lightning numbers them

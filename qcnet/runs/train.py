@@ -15,6 +15,8 @@ from qcnet.core.progress import say
 from qcnet.core.records import TIE_MARGIN
 from qcnet.experiments.logs import log_scores, log_settings
 from qcnet.learn.data import Labelled
+from qcnet.learn.learners import Scorer
+from qcnet.study.memory import study_entries
 from qcnet.study.splits import manifest_split
 from qcnet.study.study import Study
 
@@ -22,7 +24,12 @@ from qcnet.study.study import Study
 def train(inputs: list[Path], out: Path, settings: LearningSettings) -> int:
     """Fit the next round, and score it on held-out labels and truth. Returns the exit status."""
     with exclusive(out, "training"):
-        study = Study.open(inputs, out, settings)
+        # Bare slides get the candidates that `label` gives them, unless a manifest's labels name
+        # the segmenter's gains.
+        own = isinstance(settings.learner, Scorer) and not any(
+            entry.label or entry.regions for entry in study_entries(inputs, out, settings)
+        )
+        study = Study.open(inputs, out, settings, own=own, beside=(1.0,))
         data = settings.learner_for(study.task).data(study, settings.trainer)
         loop = Loop(data, settings.strategy)
         card = (data.fit_round() if settings.trainer.fast_dev_run else loop.train()).card

@@ -113,19 +113,20 @@ class Study:
         settings: StudySettings | None = None,
         own: bool = False,
         earlier: bool = True,
+        beside: Sequence[float] = (),
     ) -> Study:
         """Open manifests, slides or folders of slides for learning, which needs some tissue.
 
         The study remembers its settings, so they need be given only once.
 
         Args:
-            own: As for `study_entries`.
+            own, beside: As for `study_entries`.
             earlier: Also learn from the study's labelled slides that are not among these.
         """
         settings, folder = settings or StudySettings(), Path(folder).absolute()
         paths = [inputs] if isinstance(inputs, str | Path) else inputs
         task_classes(settings, folder)
-        entries = study_entries(paths, folder, settings, own=own)
+        entries = study_entries(paths, folder, settings, own=own, beside=beside)
         study = cls(
             with_earlier(entries, folder, settings) if earlier else entries, folder, settings
         )

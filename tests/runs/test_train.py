@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from qcnet import Study, StudySettings
+from qcnet import Study, StudySettings, load
 from qcnet.active.audit import audit_of
 from qcnet.active.loop import Loop
 from qcnet.active.strategies import Random
@@ -46,3 +46,15 @@ def test_audit_answers_are_not_mixed_into_the_test_split_s_accuracy(make_cohort,
     said = capsys.readouterr().err
     assert "Accuracy on 12 held-out patches: 100.0%" in said
     assert (audit := audit_of(study.folder)).count == 5 and audit.sentences()[0] in said
+
+
+@pytest.mark.parametrize(
+    ("label", "classes"), [("", ("gain1.0", "qcnet")), ("gain0.7", ("gain0.7", "gain1.0"))]
+)
+def test_bare_slides_get_the_page_s_candidates_unless_labels_name_gains(
+    make_cohort, tmp_path, label, classes
+):
+    make_cohort(tmp_path, 1)
+    (manifest := tmp_path / "bare.csv").write_text(f"slide,mpp,label\nslide/s0.png,0.25,{label}\n")
+    assert main(f"train {manifest} --out {tmp_path}/out --patch_px 128 --workers 0".split()) == 0
+    assert load(tmp_path / "out").card.classes == classes
