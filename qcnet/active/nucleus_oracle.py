@@ -49,7 +49,7 @@ class NucleusOracle:
             verdicts = Matching.within(own, truth, around).verdicts
             verdict = Verdict(verdicts[_nearest(own, probe.nuclei[0])[0]])
             if rng.random() < self.error_rate:
-                verdict = Verdict(0 if verdict else rng.integers(1, len(Verdict)))
+                verdict = Verdict(0 if verdict else int(rng.integers(1, len(Verdict))))
             return Mark(probe, verdict)
         shown = [(own := found[each.candidate])[_nearest(own, each)] for each in probe.nuclei]
         partners = Matching.within(Nuclei.joined(shown), truth, around).partners
@@ -74,7 +74,7 @@ class TrueMatches:
     def tally(self, kept: Flags, patches: Flags) -> Tally:
         """Of the kept nuclei, and the true ones, that are centred in these of its patches."""
         iou = self._iou[kept & np.append(patches, False)[self._patches]]
-        return Tally(len(iou), self._true[patches].sum(), np.count_nonzero(iou), iou.sum())
+        return Tally(len(iou), self._true[patches].sum(), int(np.count_nonzero(iou)), iou.sum())
 
 
 def _matches(slide: TiledSlide, judged: JudgedSlide) -> NDArray[np.float64]:

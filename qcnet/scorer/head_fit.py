@@ -55,7 +55,8 @@ def fit_head(
     if not len(answers):
         return prior
     embeddings, head = embed(answers.rows).astype(np.float64), prior
-    rejected, slide_of = answers.labels == study.answers.index(NONE), study.slide_of[answers.rows]
+    rejected = answers.labels == study.answers.index(NONE)
+    slide_of = study.slide_of[answers.rows].astype(np.intp)
     if (compared := ~rejected & (answers.offered.sum(axis=1) > 1)).any():
         shares = _shares(embeddings, answers, study.answers.index(TIE))
         slips = np.full(len(answers), _SLIPS)

@@ -136,7 +136,7 @@ def _upwards(
     curvature: Floats, pull: Floats, tiers: Sequence[Tier]
 ) -> list[tuple[Floats, Floats, Floats]]:
     """For each tier: its rows of H and b from all that is below, and its noise's covariance."""
-    messages = []
+    messages: list[tuple[Floats, Floats, Floats]] = []
     for tier in reversed(tiers):
         rows, own = curvature[:, tier.varied], pull[:, tier.varied]
         scaled = _scaled(rows[..., tier.varied], tier.spreads)
