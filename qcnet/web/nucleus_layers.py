@@ -89,7 +89,7 @@ class NucleusLayers:
             return [
                 self._describe(slide, nuclei, at, candidate)
                 for candidate, nuclei in found
-                for at in np.flatnonzero(shapely.intersects_xy(nuclei.outlines, x, y))
+                for at in np.flatnonzero(shapely.intersects_xy(nuclei.outlines, x, y)).tolist()
             ]
         judged = self._judged(slide)
         verdicts, (rows, nuclei) = judged.slide.verdicts, _within(judged, point.grown(_NEAR_PX))
@@ -100,7 +100,7 @@ class NucleusLayers:
                 "fault": int(verdicts.chances[rows[at], 1:].argmax()) + 1,
                 "kept": bool(judged.kept[rows[at]]),
             }
-            for at in np.flatnonzero(shapely.intersects_xy(nuclei.outlines, x, y))
+            for at in np.flatnonzero(shapely.intersects_xy(nuclei.outlines, x, y)).tolist()
         ]
 
     def _describe(self, slide: TiledSlide, nuclei: Nuclei, at: int, candidate: int) -> Json:

@@ -1,6 +1,6 @@
 """The settings of `qcnet label`."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 from qcnet.active.settings import LearningSettings
 from qcnet.core.errors import require
@@ -41,4 +41,4 @@ class LabelSettings(LearningSettings):
     def for_export(self) -> PredictSettings:
         """The study remembers the rest, and its classes, which the page may change."""
         shared = {each.name: getattr(self, each.name) for each in fields(StudySettings)}
-        return PredictSettings(**shared | {"classes": None})
+        return replace(PredictSettings(**shared), classes=None)
