@@ -102,11 +102,11 @@ class Plan:
     def of(cls, inputs: Sequence[Path], out: Path, settings: PredictSettings) -> Plan:
         """What is not given comes from the checkpoint, or else from the study in `out`."""
         saved, study = SavedModel(out, settings.checkpoint), remembered(out)
-        card = saved.card
+        card, home = saved.card, remembered(saved.study) if saved.study else {}
         settings = replace(
             settings,
             patch_px=settings.patch_px or card.patch_px or study.get("patch_px", DEFAULT_PATCH_PX),
-            metric=settings.metric or study.get("metric") or "pq",
+            metric=settings.metric or home.get("metric") or study.get("metric") or "pq",
         )
         policy = Policy.of(settings, study, saved.judges_nuclei)
         fit = _for_tiles if card.tiles else _for_candidates

@@ -3,8 +3,10 @@
 from collections.abc import Iterable
 
 import numpy as np
+from numpy.typing import NDArray
 
 from qcnet.nuclei.fusion import fuse
+from qcnet.nuclei.metrics import MATCH_IOU
 from qcnet.nuclei.verdicts import Verdict, Verdicts
 from qcnet.nuclei.versions import SAME_NUCLEUS
 from qcnet.prediction.decisions import LABEL, Decisions
@@ -45,4 +47,12 @@ def select(
         if (row := mark.probe.nuclei[0].row(verdicts, decisions.task.classes)) is not None:
             allowed[row] = mark.verdict == Verdict.RIGHT and admits[patch[row], candidate[row]]
             forced[row] = True
+            if mark.verdict == Verdict.SPURIOUS:  # then so is any other outline of that thing
+                allowed[_same_outlines(verdicts, row)] = False
     return fuse(verdicts, allowed, forced)
+
+
+def _same_outlines(verdicts: Verdicts, row: int) -> NDArray[np.int32]:
+    first, second, iou, _ = verdicts.overlaps
+    pairs = np.flatnonzero(((first == row) | (second == row)) & (iou > MATCH_IOU))
+    return np.r_[first[pairs], second[pairs]]

@@ -21,7 +21,7 @@ def roughly(count: float) -> str:
 
 
 def area(mm2: float) -> str:
-    return f"{mm2:,.{2 if mm2 < 100 else 0}f}"
+    return "<0.01" if 0 < mm2 < 0.005 else f"{mm2:,.{2 if mm2 < 100 else 0}f}"
 
 
 def listed(names: Iterable[str]) -> str:

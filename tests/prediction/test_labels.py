@@ -12,8 +12,10 @@ from qcnet.core.geometry import Box
 from qcnet.imaging.heatmap import EXCLUDED
 from qcnet.learn.trainer_settings import TrainerSettings
 from qcnet.prediction import pipeline
+from qcnet.prediction.plan import Plan
 from qcnet.prediction.settings import PredictSettings
 from qcnet.runs.predict import predict
+from qcnet.study.memory import remember
 from qcnet.study.settings import StudySettings
 from qcnet.study.standing import standing
 from qcnet.study.study import Study
@@ -119,6 +121,12 @@ def test_one_choice_for_a_slide_counts_labels_as_votes_and_is_remembered(lab):
     assert lab.column("source")[0, 0] == "slide"
     lab.predict(manifest, "--choose_per", "patch")
     assert {name for name, _, _ in lab.features("nuclei")} == {"low", "high"}
+
+
+def test_a_round_is_run_by_the_metric_of_its_study(lab, home):
+    remember(home, metric="dice")
+    inputs, settings = [lab.manifest(lab.slide())], PredictSettings(checkpoint=str(home))
+    assert Plan.of(inputs, lab.out, settings).settings.metric == "dice"
 
 
 def test_a_slide_labelled_all_none_is_the_worst(lab):

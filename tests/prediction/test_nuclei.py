@@ -213,6 +213,7 @@ def test_a_patch_s_answer_takes_its_candidate_whole(lab, row):
 
 
 def test_an_answer_about_a_nucleus_decides_it_and_an_audit_s_only_measures(lab, row):
+    row["candidate:copy"] = "left.png"  # which must not stand in for a spurious nucleus
     study = lab.answer(manifest := lab.manifest(row), {(0, 0): "tie"})
     lab.predict(manifest)
     before, frame = lab.parquet("nuclei"), frozenset([study.slides[0].identity])
