@@ -29,7 +29,8 @@ def program() -> int:
     finally:
         if signal.getsignal(signal.SIGINT) == _interrupt:  # nothing is left to catch an exception
             signal.signal(signal.SIGINT, signal.SIG_DFL)
-        gc.freeze()
+        if "triton" not in sys.modules:  # which would report all that is not collected as leaked
+            gc.freeze()
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -174,7 +174,7 @@ class Cohort:
         figures = {}
         for key in {key: None for slide in self.slides for key in slide.figures.get(name, {})}:
             values = self._values(key, name)
-            figures[key] = float((np.sum if key in COUNTS else np.mean)(list(values.values())))
+            figures[key] = sum(values.values()) / (1 if key in COUNTS else len(values))
         if values := self._values("pq", name):
             patients = [self._patient(slide) for slide in values]
             pq, margin = mean_over_slides(list(values.values()), patients, self.plan.saved.pq_error)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -148,7 +149,9 @@ class BlockExport(ABC):
         if not (unnamed := nuclei.ids == "").any():
             return nuclei
         numbers = self.number * _IDS_PER_BLOCK + first + np.arange(1, len(nuclei) + 1)
-        return replace(nuclei, ids=np.where(unnamed, numbers.astype(nuclei.ids.dtype), nuclei.ids))
+        ids = nuclei.ids.copy()
+        ids[unnamed] = numbers[unnamed]
+        return replace(nuclei, ids=ids)
 
     def _part(self, name: str, totals: BlockTotals) -> Path:
         assert self.to.folder is not None
@@ -204,7 +207,8 @@ def judged_blocks(
     to: Destination, blocks: Sequence[JudgedBlock], verdicts: Verdicts, kept: Flags
 ) -> Iterator[BlockExport]:
     """For a model that judges single nuclei. There is at least one."""
-    columns = verdicts.candidate, verdicts.centres, verdicts.confidence, verdicts.fault, kept
+    columns: list[NDArray[Any]] = [verdicts.candidate, verdicts.centres, verdicts.confidence]
+    columns += [verdicts.fault, kept]
     # Neighbours in a row share a task, since each task's files take a while to write and join.
     strips = groupby(blocks, lambda block: (block.box.y, block.box.x // _STRIP_PX))
     for number, strip in enumerate(list(each) for _, each in strips):
@@ -218,7 +222,8 @@ def judged_blocks(
 
 def patchwise_blocks(to: Destination, decisions: Decisions) -> Iterator[BlockExport]:
     """For any other model. There is at least one."""
-    grid, choices = decisions.grid, np.c_[decisions.corners, decisions.choice][decisions.usable]
+    grid, usable = decisions.grid, decisions.usable
+    choices: NDArray[np.int64] = np.c_[decisions.corners, decisions.choice][usable]
     boxes = merge_blocks(grid, {(x, y): index for x, y, index in choices.tolist()})
     for number, box in enumerate(boxes or [grid.box(0, 0)]):
         around = box.grown(4 * max(grid.patch_width, grid.patch_height, _LEAST_REACH_PX))

@@ -63,8 +63,10 @@ class Policy:
         # Merging single nuclei aims at PQ, so a study that goes by Dice chooses whole patches.
         by_dice = (settings.metric or study.get("metric")) == "dice"
         plain = {"choose_per": "patch" if by_dice else "nucleus", **study, **settings.given()}
-        own = {each.name: plain[each.name] for each in fields(cls) if each.name in plain}
-        policy = cls(**own | {"advice": AdviceRules(**own.get("advice", {}))})
+        own: dict[str, Any] = {
+            each.name: plain[each.name] for each in fields(cls) if each.name in plain
+        }
+        policy = replace(cls(**own), advice=AdviceRules(**own.get("advice", {})))
         if judges_nuclei:
             return policy
         per = "patch" if policy.choose_per == "nucleus" else policy.choose_per

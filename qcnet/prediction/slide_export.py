@@ -91,12 +91,16 @@ class SlideExport:
         slide, decisions, estimated = self.slide, self.decisions, self.estimated
         task, usable, scores = decisions.task, decisions.usable, decisions.scores
         mm2 = slide.tissue * patch_mm2(slide, None if task.candidates else bounds)
-        tissue, usable_mm2, class_mm2 = mm2.sum(), mm2[usable].sum(), {}
+        tissue, usable_mm2, class_mm2 = (
+            float(mm2.sum()),
+            float(mm2[usable].sum()),
+            dict[str, float](),
+        )
         if not task.candidates:
             sums = np.bincount(decisions.choice[usable], mm2[usable], len(task.classes))
             class_mm2 = dict(zip(task.classes, sums.tolist(), strict=True))
             background = self.policy.background or ()
-            tissue = usable_mm2 = sum(class_mm2[n] for n in task.classes if n not in background)
+            tissue = usable_mm2 = sum((v for n, v in class_mm2.items() if n not in background), 0.0)
 
         def mean(column: NDArray[np.floating | np.bool_]) -> float:
             return float(np.average(column[usable], weights=mm2[usable]))
@@ -105,7 +109,7 @@ class SlideExport:
         traits = {f"{name.removeprefix(STAIN)} density": mean(scores[name]) for name in stains}
         kept, sizes = estimated.kept or dict(totals.kept), dict(estimated.sizes)
         if kept and usable.any():
-            traits[DENSITY] = sum(kept.values()) / float(usable_mm2)
+            traits[DENSITY] = sum(kept.values()) / usable_mm2
             sizes.setdefault(RESULT, totals.sizes.tolist())
             if sum(kept.values()) >= _ENOUGH_NUCLEI:
                 traits[AREA] = float(quartiles(sizes[RESULT])[1])
@@ -120,8 +124,8 @@ class SlideExport:
             patches=len(slide),
             mpp=float(np.mean(slide.mpp)),
             resolution_doubt=self._resolution_doubt() or "",
-            tissue_mm2=float(tissue),
-            usable_mm2=float(usable_mm2),
+            tissue_mm2=tissue,
+            usable_mm2=usable_mm2,
             lost_mm2=_lost_mm2(decisions, mm2) if task.candidates else {},
             chosen=dict(zip(task.answers, counts.tolist(), strict=True)),
             class_mm2=class_mm2,

@@ -1,6 +1,6 @@
 """One slide's outcome: all that the cohort's tables and report know of it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -81,7 +81,7 @@ class Summary:
         """From `asdict` of one, by way of JSON."""
         examples = {kind: [Example(*e) for e in each] for kind, each in stored["examples"].items()}
         evidence = stored["evidence"] and Evidence.restored(stored["evidence"])
-        return cls(**stored | {"examples": examples, "evidence": evidence})
+        return replace(cls(**stored), examples=examples, evidence=evidence)
 
     def figure(self, name: str, of: str = RESULT) -> float | None:
         return self.figures.get(of, {}).get(name)

@@ -14,6 +14,7 @@ import pytest
 import shapely
 from PIL import Image
 
+from qcnet.active.accuracy import population
 from qcnet.core.card import Card
 from qcnet.core.geometry import Box
 from qcnet.formats.pyramid import write_pyramid
@@ -216,7 +217,7 @@ def test_an_answer_about_a_nucleus_decides_it_and_an_audit_s_only_measures(lab, 
     row["candidate:copy"] = "left.png"  # which must not stand in for a spurious nucleus
     study = lab.answer(manifest := lab.manifest(row), {(0, 0): "tie"})
     lab.predict(manifest)
-    before, frame = lab.parquet("nuclei"), frozenset([study.slides[0].identity])
+    before, frame = lab.parquet("nuclei"), frozenset(population(study.slides[0]))
 
     def mark(index, verdict, *audit):
         nucleus = Nucleus(*before.loc[index, ["candidate", "x", "y", "area_um2"]])
