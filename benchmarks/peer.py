@@ -1,16 +1,16 @@
 """Whole-slide prediction against WSInfer 0.6.1 and a bare loop, on a JPEG pyramid of real tissue.
 
     python -m venv peer
-    peer/bin/pip install wsinfer==0.6.1 'zarr<3' openslide-python openslide-bin
+    peer/bin/pip install wsinfer==0.6.1 'torch<2.15' 'zarr<3' openslide-python openslide-bin
     python -m benchmarks.peer MANIFEST peer/bin/python [--across 44]
 
 The slide is laid out from the manifest's images, which should be at 0.25 µm/px, and the supplied
-candidate from its last candidate column. Give the peer the same torch as qcnet has.
+candidate from its last candidate column. WSInfer needs a torch that still has TorchScript.
 
 The rivals run the paper's trunk at width 0.125 on the same 256 px patches, without its mask
 channel. Every job is a new process with a cold cache, timed from its start to its end. WSInfer's
 settings are tuned first, on a smaller slide. It has no setting for bfloat16, but a last run gives
-it that trunk as qcnet would tune it.
+it the trunk frozen, and in the precision that qcnet uses on this machine.
 """
 
 import argparse
@@ -18,7 +18,6 @@ import csv
 import json
 import sys
 import time
-import warnings
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -36,34 +35,18 @@ from benchmarks.real_slide import MARGIN_PX, PATCH_PX, TILE_PX, write_real_slide
 from benchmarks.timing import machine
 from benchmarks.whole_slide import run
 from qcnet.learn.devices import fast_dtype
-from qcnet.learn.folding import folded
 from qcnet.learn.trunk import Trunk
 
 DTYPE = fast_dtype(torch.device("cpu"))
 _TUNING_ACROSS, _WIDTH = 10, 0.125
 
 
-class Classifier(nn.Module):
-    """The paper's trunk with random weights, on RGB alone, under an average and two outputs."""
-
-    def __init__(self, tuned: bool):
-        super().__init__()
-        trunk = Trunk(_WIDTH).eval()
-        trunk[0].weight = nn.Parameter(trunk[0].weight[:, :3].clone())
-        self.dtype = DTYPE if tuned else torch.float32
-        self.trunk = folded(trunk, DTYPE) if tuned else trunk
-        self.head = nn.Linear(trunk.channels, 2)
-
-    def forward(self, images: torch.Tensor) -> torch.Tensor:
-        maps = self.trunk(images.to(self.dtype, memory_format=torch.channels_last))
-        return self.head(maps.mean((2, 3)).float())
-
-
-def export(path: Path, tuned: bool) -> Path:
-    """Save the rivals' network as TorchScript, which is what WSInfer takes."""
-    with warnings.catch_warnings(action="ignore"):
-        example = torch.zeros(1, 3, INPUT_PX, INPUT_PX)
-        torch.jit.trace(Classifier(tuned).eval(), example, check_trace=False).save(path)
+def export(path: Path) -> Path:
+    """Save the paper's trunk with random weights, on RGB alone, in torch's own layers."""
+    trunk = Trunk(_WIDTH)
+    trunk[0].weight = nn.Parameter(trunk[0].weight[:, :3].clone())
+    head = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(trunk.channels, 2)
+    torch.save(nn.Sequential(*trunk, *head).eval(), path)
     return path
 
 
@@ -100,7 +83,7 @@ def main() -> None:
         folder, small = Path(scratch), Path(scratch, "small")
         manifest = write_real_slide(arguments.manifest, folder, across)
         write_real_slide(arguments.manifest, small, min(across, _TUNING_ACROSS))
-        plain, tuned = export(folder / "plain.pt", False), export(folder / "tuned.pt", True)
+        eager = export(folder / "eager.pt")
 
         def rival(job: str, where: Path, network: Path, settings: dict):
             python = sys.executable if job == "bare" else arguments.python
@@ -113,12 +96,16 @@ def main() -> None:
             figures = f"{patches:,} | {seconds:.1f} | {rates[-1]:.1f} | {rates[-1] / rates[0]:.2f}×"
             print(f"| {name} | {figures} |", flush=True)
 
+        plain, tuned = (
+            Path(rival("script", folder, eager, {"dtype": dtype})[0])
+            for dtype in (None, str(DTYPE).removeprefix("torch."))
+        )
         best, _ = rival("tune", small, plain, {})
         print(f"WSInfer's best settings: {best}\n")
         print("| | Patches | Seconds | Patches/s | Speed |\n|---|--:|--:|--:|--:|")
         row("WSInfer 0.6.1", *rival("wsinfer", folder, plain, best))
         square = {"start": MARGIN_PX, "stop": MARGIN_PX + across * PATCH_PX}
-        row("Bare loop", *rival("bare", folder, plain, square | {"batch_size": best["batch_size"]}))
+        row("Bare loop", *rival("bare", folder, eager, square | {"batch_size": best["batch_size"]}))
         out = folder / "out"
         call = "predict", manifest, "--out", out, "--nuclei", "false"
         seconds = measured(sys.executable, "-m", "qcnet", *call).seconds

@@ -25,6 +25,23 @@ _CHOICES = {
 }
 
 
+class _Cast(torch.nn.Module):
+    def __init__(self, model: torch.nn.Module, dtype: torch.dtype):
+        super().__init__()
+        self.model, self.dtype = model.to(dtype), dtype
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        return self.model(images.to(self.dtype, memory_format=torch.channels_last)).float()
+
+
+def script(slides: Path, network: Path, out: Path, dtype: str | None) -> str:
+    """Save the network as TorchScript, which is what WSInfer takes. With a dtype it is frozen."""
+    model = _Cast(torch.load(network, weights_only=False), getattr(torch, dtype or "float32"))
+    traced = torch.jit.trace(model.eval(), torch.zeros(1, 3, INPUT_PX, INPUT_PX), check_trace=False)
+    (torch.jit.freeze(traced) if dtype else traced).save(path := out.with_name(f"{dtype}.pt"))
+    return str(path)
+
+
 def wsinfer(slides: Path, network: Path, out: Path, threads: int, **settings: int) -> int:
     """Find the tissue and classify it. Returns how many patches there were."""
     from wsinfer.modellib.models import LocalModelTorchScript
@@ -72,7 +89,8 @@ def bare(slides: Path, network: Path, out: Path, start: int, stop: int, batch_si
     import openslide
 
     torch.set_num_threads(_CORES)
-    slide, model = openslide.OpenSlide(next(slides.iterdir())), torch.jit.load(network)
+    slide = openslide.OpenSlide(next(slides.iterdir()))
+    model = torch.load(network, weights_only=False)
     corners, rows = [(x, y) for y, x in product(range(start, stop, PATCH_PX), repeat=2)], []
     for first in range(0, len(corners), batch_size):
         regions = [slide.read_region(at, 0, (PATCH_PX,) * 2) for at in corners[first:][:batch_size]]
@@ -88,5 +106,5 @@ def bare(slides: Path, network: Path, out: Path, start: int, stop: int, batch_si
 
 if __name__ == "__main__":
     job, *paths, given = sys.argv[1:]
-    work = {"wsinfer": wsinfer, "tune": tune, "bare": bare}[job]
+    work = {"script": script, "wsinfer": wsinfer, "tune": tune, "bare": bare}[job]
     print("\n" + json.dumps(work(*map(Path, paths), **json.loads(given))))
