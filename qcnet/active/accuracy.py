@@ -89,7 +89,7 @@ class Evidence:
         inside[:-1] = usable  # and the last stands for no patch
         counted, places = inside[slide.indices(verdicts.centres)], verdicts.expected
         sets = np.array([kept, *(verdicts.candidate == k for k in range(len(names)))]) & counted
-        true = places.count * inside[slide.indices(places.centres)]
+        true = places.counts * inside[slide.indices(places.centres)]
         nuclei, fields, whole = [], [], population(slide)
         for mark in marks:
             probe, box = mark.probe, mark.probe.box

@@ -182,7 +182,7 @@ class Prober:
                 stakes[~kept] *= min(1, stakes[kept].sum() / rest * others / (1 - others))
             return stakes
         fields, places = Fields(slide), verdicts.expected
-        count = places.count.astype(float)
+        count = places.counts.astype(float)
         unsure = fields.sums(verdicts.centres[kept], doubt[kept])
         unsure += fields.sums(places.centres, np.abs(count * (1 - count)) + _FLOOR * count)
         stakes = np.sqrt(unsure + _FLOOR) if audit else unsure**2

@@ -42,12 +42,12 @@ class Expected(NamedTuple):
 
     Attributes:
         centres: (M, 2) level-0 x and y.
-        count: How many true nuclei are expected at each: near 1 if it is sure, near 0 if not.
+        counts: How many true nuclei are expected at each: near 1 if it is sure, near 0 if not.
         missed_by: (M, K), the candidates that have next to nothing there.
     """
 
     centres: NDArray[np.float64]
-    count: Floats
+    counts: Floats
     missed_by: NDArray[np.bool_]
 
 
@@ -141,7 +141,7 @@ class Verdicts:
         return Estimates(
             np.stack([_sums(own, column, count) for column in chances.T], axis=1),
             _sums(own, chances[:, Verdict.RIGHT] * self.iou[among], count),
-            _sums(expected_groups, self.expected.count, count),
+            _sums(expected_groups, self.expected.counts, count),
         )
 
     def missed(
@@ -149,7 +149,7 @@ class Verdicts:
     ) -> NDArray[np.float64]:
         """How many nuclei a candidate is expected to have missed altogether, in each group."""
         places = self.expected
-        return _sums(expected_groups, places.count * places.missed_by[:, candidate], count)
+        return _sums(expected_groups, places.counts * places.missed_by[:, candidate], count)
 
 
 class JudgedBlock(Protocol):

@@ -54,7 +54,7 @@ def from_nuclei(
     names, usable, expected = decisions.task.classes, decisions.usable, verdicts.expected
     patch, place = decisions.patches_at(verdicts.centres), decisions.patches_at(expected.centres)
     counted, awaited = np.append(usable, False)[patch], np.append(usable, False)[place]
-    per_patch = np.bincount(place[awaited], expected.count[awaited], len(decisions))
+    per_patch = np.bincount(place[awaited], expected.counts[awaited], len(decisions))
     found = Estimated(examples=_patch_examples(slide, decisions, per_patch))
     found.kept = {name: int(np.sum(verdicts.candidate[kept] == k)) for k, name in enumerate(names)}
     if not usable.any():
@@ -95,8 +95,8 @@ def _nucleus_examples(
     most, field_px = max(2, -(-2 * EXAMPLES // candidates)), round(_FIELD_UM / mpp)
     visible = counted & (verdicts.areas_um2 > _SPECK_UM2)
     for k in range(candidates):
-        for row in _highest(expected.count, awaited & expected.missed_by[:, k], most):
-            if (chance := min(expected.count[row].item(), 1)) > 0.5:
+        for row in _highest(expected.counts, awaited & expected.missed_by[:, k], most):
+            if (chance := min(expected.counts[row].item(), 1)) > 0.5:
                 x, y = expected.centres[row].tolist()
                 yield "missed", Example(chance, x, y, field_px, [k], "")
         for fault in FAULTS:

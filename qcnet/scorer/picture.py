@@ -121,7 +121,7 @@ class JudgedPicture:
         inside = _shares_inside(corners, verdicts.centres, sides, self._box)
         places = verdicts.expected
         true = (
-            _shares_inside(corners, places.centres, np.array(mean_side), self._box) @ places.count
+            _shares_inside(corners, places.centres, np.array(mean_side), self._box) @ places.counts
         )
         measures = []
         for candidate in range(self._count):

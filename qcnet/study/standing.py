@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from qcnet.core.errors import SlideError, require
 from qcnet.core.progress import say
-from qcnet.core.records import ARTEFACT, NONE, TIE, VERDICTS
+from qcnet.core.records import ARTEFACT, NONE, TIE, VERDICTS, PatchId
 from qcnet.slides.regions import region_labels
 from qcnet.study.cache import Rows
 from qcnet.study.labels import Answer, LabelStore
@@ -132,7 +132,8 @@ def standing(study: Study, *stores: LabelStore, base: Standing | None = None) ->
 
 def standing_answers(study: Study, store: LabelStore) -> dict[int, Answer]:
     """The answer that counts for each row. A patch that was drawn for the audit stays in it."""
-    latest, drawn = {}, {}
+    latest: dict[PatchId, Answer] = {}
+    drawn = {}
     for answer in study.matcher.restate(store):
         slide = study.matcher.slide(answer.said.view)
         if slide and slide.grid == answer.said.view.grid:

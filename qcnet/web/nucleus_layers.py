@@ -73,7 +73,7 @@ class NucleusLayers:
             return self._by_type(nuclei, verdicts.candidate[rows])
         likely = np.where(verdicts.confidence[rows] >= 0.5, Verdict.RIGHT, verdicts.fault[rows])
         places = verdicts.expected
-        near = np.flatnonzero(_inside(places.centres, box) & (places.count > 0.5))
+        near = np.flatnonzero(_inside(places.centres, box) & (places.counts > 0.5))
         missed = places.missed_by[near]
         marks = places.centres[near[missed.all(axis=1) if source is None else missed[:, source]]]
         return [
