@@ -191,7 +191,11 @@ def _stain_background(
     collagen = layout.stroma * ramp(fibres + 0.3 * mottle + 0.3 * fine, -2.6, 1.6)
 
     distance, cell = cv2.distanceTransformWithLabels((labels == 0).view(np.uint8), cv2.DIST_L2, 5)
-    tone = canvas.rng.normal(1, 0.1, int(cell.max()) + 1).astype(np.float32).take(np.asarray(cell, np.intp))
+    tone = (
+        canvas.rng.normal(1, 0.1, int(cell.max()) + 1)
+        .astype(np.float32)
+        .take(np.asarray(cell, np.intp))
+    )
     walls = cv2.morphologyEx(tone, cv2.MORPH_GRADIENT, np.ones((2, 2), np.uint8)) > 0
     tone += np.float32(canvas.between(-0.3, 0.4)) * walls
     halo = (1 - ramp(distance * canvas.mpp + 0.5 * mottle, 0.5, 3)) * layout.pallor

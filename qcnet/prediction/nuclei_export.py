@@ -223,7 +223,7 @@ def judged_blocks(
 def patchwise_blocks(to: Destination, decisions: Decisions) -> Iterator[BlockExport]:
     """For any other model. There is at least one."""
     grid, usable = decisions.grid, decisions.usable
-    choices: NDArray[np.int64] = np.c_[decisions.corners, decisions.choice][usable]
+    choices = np.asarray(np.c_[decisions.corners, decisions.choice], np.int64)[usable]
     boxes = merge_blocks(grid, {(x, y): index for x, y, index in choices.tolist()})
     for number, box in enumerate(boxes or [grid.box(0, 0)]):
         around = box.grown(4 * max(grid.patch_width, grid.patch_height, _LEAST_REACH_PX))

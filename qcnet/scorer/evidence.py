@@ -114,7 +114,9 @@ class Evidence:
             (np.abs(across) + np.abs(down)).view(np.uint8),
         )
         under, way = np.split(
-            drawn.means([np.asarray(each, np.uint8) for each in (*planes, *ways)]), [len(planes)], axis=1
+            drawn.means([np.asarray(each, np.uint8) for each in (*planes, *ways)]),
+            [len(planes)],
+            axis=1,
         )
         # The ways to the centre cancel out in a whole nucleus, and are short for a clump's size.
         radius = np.sqrt(areas * self._pixel_um2 / np.pi) / (OFFSET_STEP_PX * BELIEF_MPP)

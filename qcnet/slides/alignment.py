@@ -18,6 +18,7 @@ from qcnet.core.errors import UnreadableRegionError
 from qcnet.core.geometry import Box
 from qcnet.imaging.stains import concentrations
 from qcnet.nuclei.candidate import Candidate, Imported
+from qcnet.slides.qupath_frame import qupath_frame
 from qcnet.slides.reader import Slide
 
 VERSION = 2
@@ -144,6 +145,7 @@ def _faults(slide: Slide) -> Iterator[_Fault]:
             yield _Fault("offset", message, offset=(sign * x, sign * y))
     swapped = "has its axes swapped. Export it with x before y, or transpose the mask"
     yield _Fault("axes", swapped, swapped=True)
+    x, y = qupath_frame(slide)[:2]
     if x != y:  # the offset was added on import, to the wrong axes
         yield _Fault("axes", swapped, offset=(x - y, y - x), swapped=True)
     flipped = "is flipped {}. Export it with the origin at the top left"

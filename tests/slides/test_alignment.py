@@ -35,6 +35,13 @@ def slide(tmp_path_factory):
     return Slide(path, mpp=0.25)
 
 
+@pytest.fixture
+def cropped(slide, monkeypatch):
+    """The same as an MRXS, which QuPath crops to the scanned area and no library writes."""
+    monkeypatch.setattr("openslide.OpenSlide.detect_format", lambda path: "mirax")
+    return slide
+
+
 def verdict(slide, folder, points, radius=12):
     discs = shapely.buffer(shapely.points(points), radius, quad_segs=3)
     path = folder / "nuclei.geojson"
@@ -57,8 +64,8 @@ IN_QUPATH = centres(0) - ORIGIN
     ],
     ids=["exact", "swollen and shifted", "few and shrunken", "mostly spurious", "one", "none"],
 )
-def test_poor_segmentation_in_the_right_place_passes(slide, tmp_path, points, radius):
-    assert verdict(slide, tmp_path, points, radius).ok
+def test_poor_segmentation_in_the_right_place_passes(cropped, tmp_path, points, radius):
+    assert verdict(cropped, tmp_path, points, radius).ok
 
 
 @pytest.mark.parametrize(
@@ -74,10 +81,17 @@ def test_poor_segmentation_in_the_right_place_passes(slide, tmp_path, points, ra
         (IN_QUPATH[:3] + 50_000, 12, "unrelated", "outside the slide"),
     ],
 )
-def test_each_fault_is_caught_and_named(slide, tmp_path, points, radius, fault, words):
-    found = verdict(slide, tmp_path, points, radius)
+def test_each_fault_is_caught_and_named(cropped, tmp_path, points, radius, fault, words):
+    found = verdict(cropped, tmp_path, points, radius)
     assert (found.ok, found.fault) == (False, fault)
     assert words in found.message
+
+
+@pytest.mark.parametrize(
+    ("points", "fault"), [(centres(0), None), (IN_QUPATH, "offset"), (centres(0)[:, ::-1], "axes")]
+)
+def test_a_sparse_tiff_counts_from_its_own_corner(slide, tmp_path, points, fault):
+    assert verdict(slide, tmp_path, points).fault == fault
 
 
 @pytest.mark.parametrize(("transposed", "fault"), [(False, None), (True, "axes")])
