@@ -24,6 +24,7 @@ from qcnet.learn.trainer_settings import TrainerSettings
 from qcnet.scorer import pretrain as pretraining
 from qcnet.scorer.pretrain_settings import PretrainSettings
 from qcnet.slides.generated import generate_cohort
+from qcnet.study.labels import LabelStore
 from qcnet.study.settings import StudySettings
 from qcnet.study.study import Study
 from tests.runs.recording import RecordCrops
@@ -80,7 +81,7 @@ def test_a_cluster_simulates_what_one_process_does(make_cohort, tmp_path, cluste
     )
     pd.testing.assert_frame_equal(here, there)
     assert cluster.scheduler.n_tasks > 8
-    assert not (tmp_path / "there/labels.sqlite").exists()
+    assert not LabelStore(tmp_path / "there/labels.sqlite").history()
 
 
 def test_a_cluster_predicts_the_same_though_a_worker_is_killed(make_cohort, tmp_path, cluster):
