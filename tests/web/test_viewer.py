@@ -179,7 +179,7 @@ def test_only_damaged_tiles_are_blank(serve, visit, tmp_path):
 
 @pytest.fixture
 def offset_slide(tmp_path):
-    """Dark discs on a sparse, oblong slide whose scan starts at (512, 256), in QuPath's frame."""
+    """Dark discs on a sparse, oblong slide whose scan starts at (512, 256)."""
     width, height, rng = 3001, 1403, np.random.default_rng(0)
     rgb = np.full((height, width, 3), (235, 170, 205), np.uint8)
     angles = np.linspace(0, 2 * np.pi, 41)
@@ -187,7 +187,7 @@ def offset_slide(tmp_path):
     for corner in np.mgrid[560 : width - 40 : 90, 300 : height - 40 : 90].reshape(2, -1).T:
         centre, radius = corner + rng.integers(-12, 13, 2), int(rng.integers(14, 22))
         cv2.circle(rgb, centre.tolist(), radius, (60, 30, 110), -1)
-        ring = centre + 0.5 - (512, 256) + radius * np.c_[np.cos(angles), np.sin(angles)]
+        ring = centre + 0.5 + radius * np.c_[np.cos(angles), np.sin(angles)]
         geometry = {"type": "Polygon", "coordinates": [ring.round(2).tolist()]}
         properties = {"objectType": "detection"}
         features.append({"type": "Feature", "geometry": geometry, "properties": properties})
