@@ -88,11 +88,6 @@ class Slide:
         """
         return self.resampled(self.read_level, box, size or box.size)
 
-    def read_fitted(self, box: Box, longest_px: int) -> NDArray[np.uint8]:
-        """A box, shrunk if it is larger than `longest_px` either way."""
-        scale = max(1.0, max(box.size) / longest_px)
-        return self.read(box, (max(1, round(box.width / scale)), max(1, round(box.height / scale))))
-
     def level(self, box: Box, size: Size) -> int:
         """The coarsest level that shows a box at no less than `size`."""
         wanted = min(box.width / size[0], box.height / size[1]) * _LEVEL_TOLERANCE

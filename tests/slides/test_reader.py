@@ -50,7 +50,7 @@ def test_a_large_slide_without_levels_is_reduced_in_place(tmp_path):
     pixels = np.full((3600, 5000, 3), 200, np.uint8)
     pixels[1800:2700, 2000:4000] = 40
     tifffile.imwrite(tmp_path / "flat.tif", pixels, tile=(512, 512), compression="zlib")
-    thumbnail = Slide(tmp_path / "flat.tif", mpp=0.5).read_fitted(Box(0, 0, 5000, 3600), 50)
+    thumbnail = Slide(tmp_path / "flat.tif", mpp=0.5).read(Box(0, 0, 5000, 3600), (50, 36))
     assert np.array_equal(thumbnail, pixels[50::100, 50::100])
 
 
