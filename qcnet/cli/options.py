@@ -162,6 +162,7 @@ def _spelt_out(arguments: Iterable[str], settings: Sequence[str]) -> list[str]:
 
 def _gist(error: Exception) -> str:
     """jsonargparse's account of an error, which is a tree of all it tried, on one line."""
-    lines = (line.strip(" -") for line in str(error).splitlines())
+    text = re.sub(r"qcnet\.(learn\.learners|active\.strategies)\.(?=\w+(,|\n))", "", str(error))
+    lines = (line.strip(" -") for line in text.splitlines())
     noise = ("Does not validate against", "Subtypes:", "Errors:", "Expected a <class 'NoneType'>")
     return " ".join(line for line in lines if not line.startswith(noise)).rstrip(". ") + "."

@@ -25,7 +25,7 @@ def reuse_freed_memory() -> None:
 def keeping_freed_memory() -> Iterator[None]:
     """Have glibc keep all freed memory until the block ends. Elsewhere this does nothing.
 
-    Each training step frees gigabytes that the next needs again, in blocks too large for the above.
+    Each pass of a network frees what the next needs again, in blocks too large for the above.
     """
     if platform.libc_ver()[0] != "glibc":
         yield

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from qcnet.core.errors import SlideError
 from qcnet.core.geometry import REFERENCE_MPP, Box, Grid
+from qcnet.core.memory import keeping_freed_memory
 from qcnet.core.parallel import Workers, parallel_map, torch_threads_divided, worker_count
 from qcnet.core.records import PATCH_SIDE, Patches
 from qcnet.imaging.resize import resize
@@ -56,7 +57,8 @@ class InstanceEncoder(Encoder):
         if missing := [task for path, task in tiles.items() if not path.exists()]:
             from qcnet.learn.devices import suits_threads
 
-            with torch_threads_divided(min(worker_count(workers), len(missing))):
+            threads = min(worker_count(workers), len(missing))
+            with torch_threads_divided(threads), keeping_freed_memory():
                 list(parallel_map(_believe, missing, "Finding nuclei", workers, suits_threads()))
         brief = len(blocks) < _BLOCKS_WORTH_PROCESSES
         list(parallel_map(_judge, blocks, "Judging nuclei", workers, brief))

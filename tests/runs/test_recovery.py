@@ -206,7 +206,7 @@ def test_a_study_keeps_the_mpp_and_patches_that_predict_was_given(tmp_path, caps
 def test_an_interrupted_call_does_not_put_its_settings_beside_earlier_results(
     tmp_path, monkeypatch
 ):
-    def interrupt(*_):
+    def interrupt(*_, **__):
         raise KeyboardInterrupt
 
     def recorded():
