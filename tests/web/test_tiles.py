@@ -88,9 +88,11 @@ def test_classes_are_added_and_renamed_on_the_page_and_the_study_keeps_them(serv
     page.keyboard.press("Enter")
     expect(page.get_by_label("Name of glass")).to_be_visible()
     page.keyboard.press("Escape")
+    expect(page.locator("dialog")).to_have_count(0)  # until then its field takes the keys
 
     expect(page.locator(".toolbar")).to_contain_text("glass")
     page.keyboard.press("4")
+    expect(page.locator(".toolbar [aria-pressed=true]").last).to_contain_text("stroma")
     page.drag((160, 160))
     expect(page.locator("#fractions li")).to_have_text(
         ["viable66.7%", "necrotic22.2%", "<b>stroma11.1%"]
