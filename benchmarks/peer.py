@@ -5,7 +5,8 @@
     python -m benchmarks.peer MANIFEST peer/bin/python [--across 44]
 
 The slide is laid out from the manifest's images, which should be at 0.25 µm/px, and the supplied
-candidate from its last candidate column. WSInfer needs a torch that still has TorchScript.
+candidate from its last candidate column. WSInfer needs a torch that still has TorchScript, and
+Zarr 2, whose numcodecs has no wheel for Python 3.14.
 
 The rivals run the paper's trunk at width 0.125 on the same 256 px patches, without its mask
 channel. Every job is a new process with a cold cache, timed from its start to its end. WSInfer's
