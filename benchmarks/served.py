@@ -86,6 +86,8 @@ class Server:
 
         client = self.client()
         try:
+            wait_for(idle, seconds)
+            time.sleep(0.1)  # there is a lull between the first scores and a refit that is due
             return wait_for(idle, seconds)
         finally:
             client.close()

@@ -118,8 +118,9 @@ def test_tomorrows_slide_is_classified_by_what_was_learnt_today(serve, tissue):
     other = tissue.with_name("other.png")
     cv2.imwrite(other, cv2.imread(tissue)[:, 64:])
     tomorrow = serve(other, "--mpp", "0.25")
-    state = wait_for(lambda: (now := tomorrow.settled())["model"]["fitted"] and now)
-    assert state["model"]["fitted"]["labels"] == 6
+    # Today's last round may lack the last stroke, and is shown until the refit that follows.
+    wait_for(lambda: (tomorrow.settled()["model"]["fitted"] or {}).get("labels") == 6)
+    state = tomorrow.settled()
     assert state["fractions"] == [1, None, None]
     slides = tomorrow.client().get("slides").json()
     assert [(each["status"], each.get("choices")) for each in slides] == [
