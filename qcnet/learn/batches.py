@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from multiprocessing.context import SpawnContext
 from typing import Any
 
 import numpy as np
@@ -71,6 +72,15 @@ class PatchBatches(Dataset[Batch]):
         return self.recipe.whole(values), targets
 
 
+class _Workers(SpawnContext):
+    """loky's processes, since Python's own run the user's script again as they start.
+
+    The queues stay Python's, through which torch passes a batch in shared memory.
+    """
+
+    Process = loky.backend.get_context("loky").Process
+
+
 def loader[T](
     dataset: Dataset[T], batches: Iterable[Any], workers: int | None = None
 ) -> DataLoader[T]:
@@ -88,7 +98,6 @@ def loader[T](
         sampler=batches,
         num_workers=workers,
         persistent_workers=workers > 0,
-        # Python's own ways of starting a process run the user's script again in it.
-        multiprocessing_context=loky.backend.get_context("loky") if workers else None,
+        multiprocessing_context=_Workers() if workers else None,
         pin_memory=device.type == "cuda",
     )

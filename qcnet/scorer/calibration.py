@@ -1,7 +1,7 @@
 """Fitting the verdict network, on tissue that neither the scorer nor the rival segmenters saw."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise
+from collections.abc import Iterable, Sequence
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from qcnet.core.geometry import REFERENCE_MPP
+from qcnet.core.parallel import Workers, parallel_map
 from qcnet.nuclei.footprints import Footprints
 from qcnet.nuclei.instance_faults import INSTANCE_FAULTS, Labels, with_bad_outlines
 from qcnet.nuclei.metrics import MATCH_IOU, Matching
@@ -23,6 +24,7 @@ from qcnet.scorer.verdict_network import LAYERS, OUTPUTS, judge
 type Example = tuple[Belief, Labels, Sequence[Labels]]
 """An image's belief, its true nuclei and each rival segmenter's, those at 0.25 µm/px."""
 
+_EXAMPLES_WORTH_PROCESSES = 50
 _UNITS = 48
 _BATCH = 512
 _MOST_STEPS = 3000
@@ -38,10 +40,13 @@ class Lessons(NamedTuple):
     counts: NDArray[np.float32]
 
 
-def calibrate(examples: Iterable[Example], seed: int = 0) -> dict[str, NDArray[np.float32]]:
+def calibrate(
+    examples: Iterable[Example], seed: int = 0, workers: Workers = 0
+) -> dict[str, NDArray[np.float32]]:
     """The weights that `judge` takes, and `pq_error`: how far off an image's estimated PQ is."""
-    rng = np.random.default_rng(seed)
-    parts = [lessons for example in examples for lessons in lessons_of(example, rng)]
+    tasks = [(each, np.random.default_rng([seed, n])) for n, each in enumerate(examples)]
+    brief = len(tasks) < _EXAMPLES_WORTH_PROCESSES
+    parts = list(chain(*parallel_map(lessons_of, tasks, "Calibrating", workers, threads=brief)))
     weights = fit(parts, seed)
     errors, sizes = np.concatenate([_pq_errors(weights, part) for part in parts], axis=1)
     mean_square = np.sum(sizes * errors**2) / max(sizes.sum(), 1)
@@ -59,9 +64,9 @@ def _pq_errors(weights: dict[str, NDArray[np.float32]], part: Lessons) -> NDArra
     return np.array([2 * (estimated - true), found])
 
 
-def lessons_of(example: Example, rng: np.random.Generator) -> Iterator[Lessons]:
+def lessons_of(task: tuple[Example, np.random.Generator]) -> list[Lessons]:
     """One image, judged with several sets of candidates: one alone, the rivals, and mixtures."""
-    belief, truth, rivals = example
+    (belief, truth, rivals), rng = task
     true = Footprints.of_labels(truth)
     believed = believed_footprints(belief.maps, true.size)
     # A segmenter may be better than the scorer, and wrong in ways that no rival is.
@@ -74,13 +79,11 @@ def lessons_of(example: Example, rng: np.random.Generator) -> Iterator[Lessons]:
     pool = [*real, *planted]
     mixture = rng.permutation(len(pool))[: rng.integers(2, len(pool) + 1)]
     pair = rng.permutation(len(pool))[:2]
-    for candidates in (
-        real,
-        [pool[k] for k in mixture],
-        [pool[k] for k in pair],
-        [pool[rng.integers(len(pool))]],
-    ):
-        yield _lessons(Evidence(belief.maps, [believed, *candidates], REFERENCE_MPP**2), true)
+    sets = real, *([pool[k] for k in each] for each in (mixture, pair, [rng.integers(len(pool))]))
+    return [
+        _lessons(Evidence(belief.maps, [believed, *candidates], REFERENCE_MPP**2), true)
+        for candidates in sets
+    ]
 
 
 def _spoilt(labels: Labels, rng: np.random.Generator) -> Labels:

@@ -12,6 +12,7 @@ from qcnet.core.card import Card
 from qcnet.core.errors import require
 from qcnet.core.files import digest, fingerprint
 from qcnet.core.locks import exclusive
+from qcnet.core.mapped import Mapped
 from qcnet.core.progress import say
 from qcnet.formats.table import write_table
 from qcnet.learn.batches import loader
@@ -45,7 +46,8 @@ def pretrain(inputs: list[Path], out: Path, settings: PretrainSettings) -> int:
     with exclusive(out, "pretraining"):
         network = _initial_network(settings)
         references = sample_references(inputs, out, settings)
-        study, groups = references.study, training_groups(references.train, settings)
+        study = references.study
+        groups = Mapped(training_groups(references.train, settings), study.folder)
         start = settings.checkpoint and fingerprint(settings.checkpoint)
         key = digest(study.key, start, replace(settings, workers=None))
         stages = Stages(settings, out, key)
@@ -66,8 +68,9 @@ def pretrain(inputs: list[Path], out: Path, settings: PretrainSettings) -> int:
         else:
             say("No patient is held out, so the verdicts will be surer than they should be.")
         tiles = references.test or references.train
-        examples = calibration_examples(frozen, rivals, tiles, settings.seed)
-        verdicts = {k: torch.tensor(v) for k, v in calibrate(examples, settings.seed).items()}
+        examples = calibration_examples(frozen, rivals, tiles, settings.seed, settings.workers)
+        fitted = calibrate(examples, settings.seed, settings.workers)
+        verdicts = {name: torch.tensor(each) for name, each in fitted.items()}
         path, card = out / "scorer.ckpt", Card("scorer")
         save_module(path, network, {"width": network.width}, card, verdicts=verdicts)
         columns = list({name: None for epoch in history for name in epoch})
@@ -106,7 +109,7 @@ class Stages:
         if trainer.max_steps > 0:
             count = min(count, trainer.max_steps)
         source = Crops(groups, settings.crop_px, settings.seed)
-        cells = Cells(network.to(best_device()), source, count)
+        cells = Cells(network.to(best_device()), source, count, settings.workers)
         network.cpu().artefacts.standardise(cells.sound())
         batches = FreshBatches(settings.steps_per_epoch, settings.batch_size * CELLS_KEPT)
         training = loader(cells, batches, 0)

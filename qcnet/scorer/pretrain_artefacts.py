@@ -1,5 +1,7 @@
 """The artefact head's training data: cells of tissue and glass, with and without artefacts."""
 
+from dataclasses import dataclass
+
 import cv2
 import numpy as np
 import torch
@@ -8,12 +10,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.data import Dataset
 
+from qcnet.core.parallel import Workers
 from qcnet.core.progress import track
 from qcnet.imaging.artefacts import CAUSES, with_artefact
 from qcnet.imaging.lookalikes import beside_glass, with_lookalikes
 from qcnet.imaging.noise import Field, blurred, ramp
 from qcnet.imaging.stains import restain
 from qcnet.imaging.variation import Image, recorded, refocused, restained
+from qcnet.learn.batches import loader
 from qcnet.scorer.artefact_head import GLASS, SOUND
 from qcnet.scorer.belief import CELL_PX
 from qcnet.scorer.network import BeliefNetwork
@@ -22,6 +26,7 @@ from qcnet.scorer.pretrain_data import Crops, framed, random_frame
 _SIDE_PX = 128
 _CELLS = _SIDE_PX // CELL_PX
 CELLS_KEPT = 32  # of a crop's 64, since neighbours are alike
+_BATCH = 16
 _CLEAN_SHARE = 0.55
 _DRAWN = "blur", *CAUSES  # blur is the commonest
 _FALSE_ALARM = 3
@@ -31,20 +36,20 @@ _STREAM = 1  # keeps these crops apart from the U-Net's
 class Cells(Dataset[tuple[Tensor, Tensor]]):
     """Batches of cells as the trained encoder describes them, and their shares of each class."""
 
-    def __init__(self, network: BeliefNetwork, source: Crops, crops: int):
+    def __init__(self, network: BeliefNetwork, source: Crops, crops: int, workers: Workers):
         network.eval()
         device, self.seed = network.artefacts.mean.device, source.seed
+        batches = [range(at, min(at + _BATCH, crops)) for at in range(0, crops, _BATCH)]
         features, classes = [], []
-        for first in track(range(0, crops, 4), "Drawing artefacts"):
-            rngs = [np.random.default_rng([self.seed, _STREAM, first + n]) for n in range(4)]
-            images, shares = zip(*(spoilt_crop(source, rng) for rng in rngs), strict=True)
-            rgb = torch.from_numpy(np.stack(images)).to(device).permute(0, 3, 1, 2)
+        for images, shares, kept in track(
+            loader(_SpoiltCrops(source), batches, workers), "Drawing artefacts", len(batches)
+        ):
+            rgb = images.to(device).permute(0, 3, 1, 2)
             with torch.no_grad():
                 fine, _, deep = network.nuclei.encode(rgb)
                 described = network.artefacts.describe(rgb, fine, deep).flatten(1, 2)
-            kept = torch.from_numpy(rngs[0].permutation(_CELLS**2)[:CELLS_KEPT])
             features.append(described[:, kept].flatten(0, 1).half().cpu())
-            classes.append(torch.from_numpy(np.stack(shares)).flatten(1, 2)[:, kept].flatten(0, 1))
+            classes.append(shares.flatten(1, 2)[:, kept].flatten(0, 1))
         self.features, self.classes = torch.cat(features), torch.cat(classes)
 
     def sound(self) -> Tensor:
@@ -56,6 +61,19 @@ class Cells(Dataset[tuple[Tensor, Tensor]]):
         # A prime stride visits every cell, and never neighbours in one batch.
         rows = (np.array(indices) * 1_000_003 + self.seed) % len(self.features)
         return self.features[rows].float(), self.classes[rows]
+
+
+@dataclass(frozen=True)
+class _SpoiltCrops(Dataset[tuple[Tensor, ...]]):
+    """Batches from `spoilt_crop`, each with the cells of it to keep."""
+
+    source: Crops
+
+    def __getitem__(self, indices: range) -> tuple[Tensor, ...]:
+        rngs = [np.random.default_rng([self.source.seed, _STREAM, index]) for index in indices]
+        images, shares = zip(*(spoilt_crop(self.source, rng) for rng in rngs), strict=True)
+        kept = rngs[0].permutation(_CELLS**2)[:CELLS_KEPT]
+        return tuple(torch.from_numpy(np.array(each)) for each in (images, shares, kept))
 
 
 def artefact_objective(head: nn.Module, batch: tuple[Tensor, Tensor]) -> dict[str, Tensor]:

@@ -128,7 +128,10 @@ class Crops(Dataset[Batch]):
         seed: int,
         restaining: float = 0.85,
     ):
-        self.tiles = [tile for tiles, _ in groups for tile in tiles]
+        self.groups = groups
+        self._places = np.array(
+            [(g, n) for g, own in enumerate(groups) for n in range(len(own[0]))]
+        )
         weights = [np.sqrt([tile.nuclei + 1 for tile in tiles]) for tiles, _ in groups]
         shares = [own / own.sum() * share for own, (_, share) in zip(weights, groups, strict=True)]
         self._ends = np.cumsum(np.concatenate(shares))
@@ -139,7 +142,10 @@ class Crops(Dataset[Batch]):
         return Batch(*(torch.from_numpy(np.stack(column)) for column in columns))
 
     def tile(self, rng: np.random.Generator) -> Tile:
-        return self.tiles[self._ends.searchsorted(rng.random() * self._ends[-1], "right")]
+        group, number = self._places[
+            self._ends.searchsorted(rng.random() * self._ends[-1], "right")
+        ]
+        return self.groups[group][0][number]
 
     def _crop(self, index: int) -> tuple[NDArray[Any], ...]:
         rng, side = np.random.default_rng([self.seed, index]), self.side_px

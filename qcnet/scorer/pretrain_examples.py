@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from torch import nn
 
-from qcnet.core.progress import track
+from qcnet.core.parallel import Workers, parallel_map, torch_threads_divided, worker_count
 from qcnet.imaging.resize import resize
 from qcnet.imaging.variation import Image, recorded, refocused, restained
 from qcnet.nuclei.metrics import Matching, Tally
@@ -30,13 +30,21 @@ def own_pq(network: FrozenNetwork, inputs: Inputs) -> float:
 
 
 def calibration_examples(
-    network: FrozenNetwork, rivals: Mapping[str, nn.Module], inputs: Inputs, seed: int
+    network: FrozenNetwork,
+    rivals: Mapping[str, nn.Module],
+    inputs: Inputs,
+    seed: int,
+    workers: Workers = 0,
 ) -> list[tuple[Belief, Labels, list[Labels]]]:
     """For each copy: the belief, the reference nuclei, and each rival's at 0.25 µm/px."""
-    return [
-        (_belief(network, rgb), truth, [RIVALS[n].segment(each, rgb) for n, each in rivals.items()])
-        for _, rgb, truth in track(list(copies(inputs, seed)), "Running the rivals")
-    ]
+    _, images, truths = zip(*copies(inputs, seed), strict=True)
+
+    def segmented(rgb: Image) -> list[Labels]:
+        return [RIVALS[name].segment(each, rgb) for name, each in rivals.items()]
+
+    with torch_threads_divided(worker_count(workers)):
+        found = list(parallel_map(segmented, images, "Running the rivals", workers, threads=True))
+    return list(zip((_belief(network, rgb) for rgb in images), truths, found, strict=True))
 
 
 def copies(inputs: Inputs, seed: int) -> Iterator[tuple[str, Image, Labels]]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,6 @@ from numpy.typing import NDArray
 from qcnet.core.errors import NoSlidesError, SlideError, require
 from qcnet.core.geometry import REFERENCE_MPP
 from qcnet.core.parallel import parallel_map
-from qcnet.core.progress import track
 from qcnet.nuclei.footprints import Footprints
 from qcnet.scorer.pretrain_data import TILE_PX, Groups, Tile, crowded, generated_tile
 from qcnet.scorer.pretrain_settings import PretrainSettings
@@ -76,14 +76,18 @@ def training_groups(real: Sequence[Sequence[Tile]], settings: PretrainSettings) 
         groups.append((tiles, share * (1 - settings.crowded_share)))
         if settings.crowded_share:
             chosen = rng.integers(len(tiles), size=min(_CROWDED_TILES, 4 * len(tiles)))
-            groups.append(
-                ([crowded(tiles[n], rng) for n in chosen.tolist()], share * settings.crowded_share)
-            )
+            tasks = list(zip((tiles[n] for n in chosen), rng.spawn(len(chosen)), strict=True))
+            pasted = parallel_map(_crowded, tasks, "Crowding", settings.workers, threads=True)
+            groups.append((list(pasted), share * settings.crowded_share))
     if settings.generated_share:
         seeds = [(settings.seed, number) for number in range(settings.generated_tiles)]
         drawn = parallel_map(generated_tile, seeds, "Drawing", settings.workers, threads=True)
         groups.append((list(drawn), settings.generated_share))
     return groups
+
+
+def _crowded(task: tuple[Tile, np.random.Generator]) -> Tile:
+    return crowded(*task)
 
 
 def _by_input(tiles: dict[int, Tile], source: NDArray[np.intp]) -> list[list[Tile]]:
@@ -110,23 +114,35 @@ def _spread_over_slides(study: Study, seed: int) -> NDArray[np.intp]:
 
 
 def _read_tiles(study: Study, rows: NDArray[np.intp]) -> dict[int, Tile]:
-    tiles = {}
-    for row in track(np.sort(rows).tolist(), "Reading tiles"):
-        patch, tiled = study.patch(row), study.slides[study.slide_of[row]]
-        try:
-            opened = tiled.sources.open()
-            slide, (truth,) = opened.slide, opened.candidates
-            window = tiled.grid.window(patch.x, patch.y)
-            box = window.intersection(slide.box) or window
-            # Even sides, which the network's resolution halves exactly.
-            halves = np.rint(np.multiply(box.size, slide.mpp) / (2 * REFERENCE_MPP)).clip(1)
-            if truth.processed(box):
-                size = 2 * int(halves[0]), 2 * int(halves[1])
-                labels = _labels(Footprints.of(truth.nuclei(box).outlines, box, size))
-                tiles[row] = Tile.of(slide.read(box, size), labels)
-        except SlideError as error:
-            study.fail(patch.slide, str(error))
+    ordered, tiles = np.sort(rows).tolist(), {}
+    read = parallel_map(
+        partial(_tile, study), ordered, "Reading tiles", study.settings.workers, True
+    )
+    for row, tile in zip(ordered, read, strict=True):
+        if isinstance(tile, SlideError):
+            study.fail(study.patch(row).slide, str(tile))
+        elif tile:
+            tiles[row] = tile
     return tiles
+
+
+def _tile(study: Study, row: int) -> Tile | SlideError | None:
+    """None where the truth does not reach."""
+    patch, tiled = study.patch(row), study.slides[study.slide_of[row]]
+    try:
+        opened = tiled.sources.open()
+        slide, (truth,) = opened.slide, opened.candidates
+        window = tiled.grid.window(patch.x, patch.y)
+        box = window.intersection(slide.box) or window
+        if not truth.processed(box):
+            return None
+        # Even sides, which the network's resolution halves exactly.
+        halves = np.rint(np.multiply(box.size, slide.mpp) / (2 * REFERENCE_MPP)).clip(1)
+        size = 2 * int(halves[0]), 2 * int(halves[1])
+        labels = _labels(Footprints.of(truth.nuclei(box).outlines, box, size))
+        return Tile.of(slide.read(box, size), labels)
+    except SlideError as error:
+        return error
 
 
 def _labels(drawn: Footprints) -> NDArray[np.int32]:
