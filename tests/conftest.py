@@ -2,6 +2,8 @@
 
 import csv
 import os
+import random
+import sys
 from pathlib import Path
 
 import cv2
@@ -18,6 +20,15 @@ def pytest_xdist_setupnodes():
     """The test processes share the cores, so each computes in one thread."""
     for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
         os.environ.setdefault(name, "1")
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    """No test's draws depend on which tests ran before it."""
+    random.seed(0)
+    np.random.seed(0)  # noqa: NPY002
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(0)
 
 
 @pytest.fixture(scope="session")

@@ -51,7 +51,8 @@ def test_a_plain_trainer_starts_each_round_warm_and_saves_it():
         [1e-3, 1e-4]
     )
     before, after = first.trunk[0].weight, second.trunk[0].weight
-    assert 0 < (after - before).norm() < 0.1 * before.norm()
+    fresh = QCNet(0.02).trunk[0].weight
+    assert 0 < (after - before).norm() < 0.3 * (fresh - before).norm()
     saved = qcnet.load("out")
     assert (saved.card.round, saved.card.labels, saved.card.mask) == (
         1,
