@@ -7,17 +7,21 @@ A pixel belongs to an outline when its centre lies inside, so areas are unbiased
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import batched
 from typing import Any, NamedTuple, Self
 
 import cv2
 import numpy as np
+import scipy
 import shapely
 from numpy.typing import NDArray
 
 from qcnet.core.geometry import Box, Size
-from qcnet.nuclei.nuclei import Outlines
+from qcnet.nuclei.polygonise import Outlines, PixelRuns, ranges
 
-type Indices = NDArray[np.intp]
+type Indices = NDArray[np.integer[Any]]
+
+_LONGEST_SUM = 257  # bytes whose sum fits 16 bits. A longer run, of no nucleus, goes by its start
 
 
 class Shared(NamedTuple):
@@ -61,7 +65,7 @@ class Footprints:
         edges = np.flatnonzero(rise)
         owners = np.repeat(nucleus[np.searchsorted(ends, edges, "right")], rise[edges])
         top = np.minimum(next_row[edges], next_row[edges + 1])
-        edge, row = np.repeat(edges, rise[edges]), _ranges(top, rise[edges])
+        edge, row = np.repeat(edges, rise[edges]), ranges(top, rise[edges])
         crossing = x[edge] + (row - y[edge]) * (x[edge + 1] - x[edge]) / (y[edge + 1] - y[edge])
         place = row * width + np.ceil(crossing).clip(0, width).astype(np.intp)
 
@@ -74,17 +78,16 @@ class Footprints:
     @classmethod
     def of_labels(cls, labels: NDArray[np.integer[Any]]) -> Self:
         """The nuclei of an (H, W) label image, in the order of their values above zero."""
-        fresh = np.ones(labels.shape, bool)
-        np.not_equal(labels[:, 1:], labels[:, :-1], out=fresh[:, 1:])
-        starts = np.flatnonzero(fresh)
-        values, lengths = labels.ravel()[starts], np.diff(starts, append=labels.size)
-        present, owners = np.unique(values[values > 0], return_inverse=True)
-        size = labels.shape[1], labels.shape[0]
-        return cls(len(present), size, owners, starts[values > 0], lengths[values > 0])
+        runs, (height, width) = PixelRuns.of(labels), labels.shape
+        present, owners = np.unique(runs.values, return_inverse=True)
+        starts, lengths = runs.rows * width + runs.starts, runs.stops - runs.starts
+        return cls(len(present), (width, height), owners, starts, lengths)
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
         """The nuclei of several drawings of one picture, numbered on from each other."""
+        if len(parts) == 1:
+            return parts[0]
         firsts = np.cumsum([0, *(part.count for part in parts)])
         return cls(
             int(firsts[-1]),
@@ -108,48 +111,60 @@ class Footprints:
         """Each nucleus's sum of a number for each run."""
         return np.bincount(self.owners, of_runs, self.count).astype(float)
 
+    @cached_property
+    def places(self) -> tuple[Indices, Indices]:
+        """Each run's row and first column."""
+        rows = self.starts // self.size[0]
+        return rows, self.starts - rows * self.size[0]
+
     def shared(self) -> Shared:
         """Which nuclei overlap."""
-        order = np.argsort(self.starts)
-        owners, starts = self.owners[order], self.starts[order]
-        stops, own = starts + self.lengths[order], np.arange(len(order))
+        count, own = self.count, np.arange(len(self.starts))
+        bits = len(own).bit_length()  # sorting numbers is much faster than finding their order
+        keys = np.sort(self.starts << bits | own)
+        starts, order = keys >> bits, keys & (1 << bits) - 1
+        owners, stops = self.owners[order].astype(np.int32), starts + self.lengths[order]
         within = np.searchsorted(starts, stops) - own - 1  # later runs that start inside each
-        earlier, later = np.repeat(own, within), _ranges(own + 1, within)
-        one, other = owners[earlier], owners[later]
+        later = ranges(own + 1, within)
+        pixels = np.minimum(stops.repeat(within), stops[later]) - starts[later]
+        ends = np.cumulative_sum(within, dtype=np.int32, include_initial=True)
+        of_runs = scipy.sparse.csr_array((pixels, owners[later], ends), (len(own), count))
+        sums = (_summing(owners, count, np.ones_like(own)).tocsr() @ of_runs).tocoo()
         pairs, pair = np.unique(
-            np.minimum(one, other) * self.count + np.maximum(one, other), return_inverse=True
+            np.minimum(*sums.coords).astype(np.intp) * count + np.maximum(*sums.coords),
+            return_inverse=True,
         )
-        pixels = np.bincount(pair, np.minimum(stops[earlier], stops[later]) - starts[later])
-        return Shared(*np.divmod(pairs, max(self.count, 1)), pixels.astype(np.int64))
+        first, second = np.divmod(pairs, max(count, 1))
+        return Shared(first, second, np.bincount(pair, sums.data).astype(np.int64))
 
     def means(self, maps: Sequence[NDArray[np.uint8]]) -> NDArray[np.float64]:
         """Each nucleus's (count, C) mean of C (H, W) maps that show the picture at any scale."""
-        (height, width), (row, column) = maps[0].shape, np.divmod(self.starts, self.size[0])
-        row = (2 * row + 1) * height // (2 * self.size[1])
-        start = np.minimum(np.rint(column * (width / self.size[0])).astype(np.intp), width - 1)
-        stop = np.rint((column + self.lengths) * (width / self.size[0])).astype(np.intp)
-        stop = np.maximum(stop, start + 1)
-        above, below, weights = (
-            row * (width + 1),
-            (row + 1) * (width + 1),
-            self.lengths / (stop - start),
-        )
+        (height, width), (row, column) = maps[0].shape, self.places
+        down = (2 * np.arange(self.size[1]) + 1) * height // (2 * self.size[1]) * width
+        across = np.rint(np.arange(self.size[0] + 1) * (width / self.size[0])).astype(np.intp)
+        start = np.minimum(across, width - 1)[column]
+        lengths = (across[column + self.lengths] - start).clip(1, _LONGEST_SUM)
+        start += down[row]
+        stop = start + lengths
+        summing = _summing(self.owners, self.count, (self.lengths / lengths).astype(np.float32))
         means = []
-        for channel in maps:
-            sums = cv2.integral(channel).ravel()  # any overflow cancels in the differences
-            runs = (
-                sums[below + stop] - sums[below + start] - sums[above + stop] + sums[above + start]
-            )
-            means.append(self.totals(runs * weights))
-        return np.stack(means, axis=1) / np.maximum(self.areas, 1)[:, None]
+        for four in batched([*maps, *[maps[0]] * (-len(maps) % 4)], 4, strict=True):
+            # Four 16-bit sums run in each number. What carries between them cancels in differences.
+            sums = np.zeros(height * width + 1, np.uint64)
+            sums[1:].view(np.uint16)[:] = cv2.merge(four).ravel()
+            np.cumsum(sums, out=sums)
+            runs = (sums[stop] - sums[start]).view(np.uint16).reshape(-1, 4)
+            means.append(summing @ runs.astype(np.float32))
+        return np.hstack(means)[:, : len(maps)] / np.maximum(self.areas, 1)[:, None]
 
     def mask(self) -> NDArray[np.bool_]:
         """The picture, true on every nucleus."""
         width, height = self.size
-        events = np.sort(np.r_[2 * self.starts + 1, 2 * (self.starts + self.lengths)])
-        covered = np.r_[False, np.cumsum(2 * (events & 1) - 1) > 0]
-        runs = np.diff(events >> 1, prepend=0, append=width * height)
-        return np.repeat(covered, runs).reshape(height, width)
+        edges = np.zeros(2 * len(self.starts) + 2, np.intp)
+        edges[2:-1:2], edges[-1] = np.sort(self.starts + self.lengths), width * height
+        edges[1:-1:2] = np.maximum(np.sort(self.starts), edges[:-2:2])
+        covered = np.arange(len(edges) - 1) & 1 > 0
+        return np.repeat(covered, np.diff(edges)).reshape(height, width)
 
 
 def owned_rings(outlines: Outlines) -> tuple[Outlines, Indices]:
@@ -166,6 +181,7 @@ def owned_rings(outlines: Outlines) -> tuple[Outlines, Indices]:
     return np.r_[outlines[plain], rings], owners
 
 
-def _ranges(firsts: Indices, counts: Indices) -> Indices:
-    """`range(first, first + count)` for each pair, end to end."""
-    return np.repeat(firsts - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())
+def _summing(owners: Indices, count: int, weights: NDArray[Any]) -> Any:
+    """The (count, runs) matrix that adds up each nucleus's runs."""
+    columns = weights, owners, np.arange(len(owners) + 1, dtype=owners.dtype)
+    return scipy.sparse.csc_array(columns, (count, len(owners)))

@@ -89,7 +89,7 @@ class Matching:
     @classmethod
     def within(cls, found: Nuclei, truth: Nuclei, box: Box) -> Self:
         """As if both sets were cropped to the box."""
-        return cls(Footprints.of(found.outlines, box), Footprints.of(truth.outlines, box))
+        return cls(found.footprints(box), truth.footprints(box))
 
     @classmethod
     def of_labels(cls, found: NDArray[np.integer[Any]], truth: NDArray[np.integer[Any]]) -> Self:

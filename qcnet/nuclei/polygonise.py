@@ -9,8 +9,9 @@ import scipy
 import shapely
 from numpy.typing import NDArray
 
-from qcnet.nuclei.nuclei import Outlines
+from qcnet.core.geometry import Box
 
+type Outlines = NDArray[np.object_]
 type Numbers = NDArray[np.integer[Any]]
 type Points = NDArray[np.float64]
 
@@ -30,21 +31,28 @@ class PixelRuns:
 
     @classmethod
     def of(cls, labels: Numbers) -> Self:
-        width = labels.shape[1]
-        fresh = np.ones(labels.shape, bool)
-        np.not_equal(labels[:, 1:], labels[:, :-1], out=fresh[:, 1:])
+        width, flat = max(labels.shape[1], 1), labels.ravel()
+        fresh = np.empty(len(flat) + 1, bool)
+        np.not_equal(flat[1:], flat[:-1], out=fresh[1:-1])
+        fresh[::width] = True
         places = np.flatnonzero(fresh)
-        lengths = np.diff(places, append=labels.size)
-        rows, starts = np.divmod(places, max(width, 1))
-        values = labels[rows, starts]
-        return cls(rows, starts, starts + lengths, values)[values > 0]
+        values = flat[places[:-1]]
+        kept = np.flatnonzero(values > 0)
+        starts, stops = places[kept], places[1:][kept]
+        rows = starts // width
+        return cls(rows, starts - rows * width, stops - rows * width, values[kept])
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __getitem__(self, which: Numbers | NDArray[np.bool_]) -> Self:
-        columns = self.rows, self.starts, self.stops, self.values
-        return type(self)(*(column[which] for column in columns))
+        rows = np.flatnonzero(which) if which.dtype == bool else which
+        return type(self)(*(column[rows] for column in vars(self).values()))
+
+    def touching(self, box: Box) -> NDArray[np.bool_]:
+        """Which have a pixel in a box."""
+        rows = (box.y <= self.rows) & (self.rows < box.bottom)
+        return rows & (box.x < self.stops) & (self.starts < box.right)
 
     def connected(self, corners: bool = False) -> Numbers:
         """For each run, the number of its connected set of one value, from 0 in reading order.
@@ -56,10 +64,9 @@ class PixelRuns:
         starts, stops = self.rows * stride + self.starts, self.rows * stride + self.stops
         firsts = stops.searchsorted(starts + stride - corners, "right")
         counts = starts.searchsorted(stops + stride + corners) - firsts
-        above = np.arange(len(self)).repeat(counts)
-        below = np.arange(len(above)) - (np.cumsum(counts) - counts - firsts)[above]
-        same = self.values[above] == self.values[below]
-        links = np.ones(same.sum()), (above[same], below[same])
+        above, below = np.arange(len(self)).repeat(counts), ranges(firsts, counts)
+        below = np.where(self.values[above] == self.values[below], below, above)
+        links = np.ones(len(below)), below, np.cumulative_sum(counts, include_initial=True)
         graph = scipy.sparse.csr_array(links, shape=(len(self), len(self)))
         return scipy.sparse.csgraph.connected_components(graph, directed=False)[1].astype(np.int64)
 
@@ -117,6 +124,13 @@ def assembled(points: Points, rings: Numbers, polygons: Numbers, outlines: Numbe
     if (several := counts > 1).any():
         owners = np.arange(several.sum()).repeat(counts[several])
         found[several] = shapely.multipolygons(parts[several.repeat(counts)], indices=owners)
+    return found
+
+
+def ranges(firsts: Numbers, counts: Numbers) -> NDArray[np.intp]:
+    """`range(first, first + count)` for each pair, end to end."""
+    found = np.repeat(firsts - np.cumsum(counts) + counts, counts).astype(np.intp, copy=False)
+    found += np.arange(len(found))
     return found
 
 

@@ -4,6 +4,7 @@ Nothing here needs torch, so worker processes can use it.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import cv2
 import numpy as np
@@ -23,7 +24,7 @@ NOVELTY_UNIT = 64
 _NUCLEUS = 127  # of 255: the least chance of a pixel inside an outline
 _SURE = 165  # the least mean chance of a nucleus
 _VOTES = 1.5  # per pixel, in a centre
-_REACH_PX = 4  # from a vote to its centre
+_REACH = cv2.MORPH_CROSS, cv2.MORPH_RECT, cv2.MORPH_RECT  # the steps from a centre to its votes
 _MIN_AREA_PX = 12
 
 _UNUSABLE_SHARE = 0.35
@@ -63,32 +64,51 @@ def instances(
         sure: Drop nuclei whose pixels have a lower mean chance.
         votes: The density of votes that makes a centre. A higher one parts nuclei more readily.
     """
+    return narrow_instances(maps, zoom, sure, votes).astype(np.int32)
+
+
+def narrow_instances(
+    maps: NDArray[np.uint8], zoom: int, sure: int = _SURE, votes: float = _VOTES
+) -> NDArray[np.integer[Any]]:
+    """`instances` in 16 bits where those are enough, which halves the time."""
     height, width = shape = maps.shape[:2]
     chance = cv2.extractChannel(maps, 0)
     # A wider rim than the outlines need, so that a zoomed outline never runs out of label.
     pixels = np.flatnonzero(chance > (_NUCLEUS // 2 if zoom > 1 else _NUCLEUS))
-    values = maps.reshape(-1, 4).take(pixels, axis=0)
-    rows, columns = np.divmod(pixels, width)
-    offsets = np.rint(values[:, 2:].view(np.int8) * np.float32(OFFSET_STEP_PX)).astype(np.intp)
-    voted = (rows + offsets[:, 1]).clip(0, height - 1) * width
-    voted += (columns + offsets[:, 0]).clip(0, width - 1)
-    inside = values[:, 0] > _NUCLEUS
-    weights = values[:, 0] * (2 / 255**2) * values[:, 1] * inside
-    density = np.bincount(voted, weights, chance.size).astype(np.float32).reshape(shape)
-    centres = (cv2.GaussianBlur(density, (7, 7), 1) > votes).view(np.uint8)
-    if not centres.any():
-        return np.zeros((height * zoom, width * zoom), np.int32)
-    distance, nearest = cv2.distanceTransformWithLabels(1 - centres, cv2.DIST_L2, 3)
-    owner = nearest.take(voted) * (distance.take(voted) < _REACH_PX)
+    chances, depths, across, down = maps.reshape(-1, 4).take(pixels, axis=0).T.copy()
+    rows = (places := pixels.astype(np.int32)) // width
+    columns = places - rows * width
+    for axis, way, side in ((columns, across, width), (rows, down, height)):
+        axis += np.rint(way.view(np.int8) * np.float32(OFFSET_STEP_PX)).astype(np.int32)
+        axis.clip(0, side - 1, out=axis)
+    voted = (rows * width + columns).astype(np.intp)
+    inside = chances > _NUCLEUS
+    chances = (chances * inside).astype(np.float32)
+    density = np.zeros(shape, np.float32)
+    np.add.at(density.ravel(), voted, chances * (2 / 255**2) * depths)
+    centres = (cv2.GaussianBlur(density, (7, 7), 1, density) > votes).view(np.uint8)
+    owner = _nearest(centres).take(voted).astype(np.intp)
     area = np.bincount(owner, inside)
-    kept = (area >= _MIN_AREA_PX) & (np.bincount(owner, values[:, 0] * inside) >= sure * area)
-    labels = np.zeros(shape, np.int32)
-    labels.put(pixels, owner * kept[owner])
+    kept = (area >= _MIN_AREA_PX) & (np.bincount(owner, chances) >= sure * area)
+    labels = np.zeros(shape, np.uint16 if len(kept) <= 1 << 16 else np.int32)
+    labels.ravel()[pixels] = (np.arange(len(kept)) * kept).astype(labels.dtype)[owner]
     if zoom == 1:
         return labels
     size = width * zoom, height * zoom
     fine = cv2.resize(labels, size, interpolation=cv2.INTER_NEAREST)
-    return np.asarray(fine * (cv2.resize(chance, size) > _NUCLEUS), np.int32)
+    fine *= cv2.resize(chance, size) > _NUCLEUS
+    return np.asarray(fine, labels.dtype)
+
+
+def _nearest(centres: NDArray[np.uint8]) -> NDArray[Any]:
+    """For each pixel, the number of the nearest patch of centres, or zero if none is in reach."""
+    # This method numbers them in reading order, so ties fall the same way in any window.
+    count, numbers = cv2.connectedComponentsWithAlgorithm(centres, 8, cv2.CV_32S, cv2.CCL_SAUF)
+    nearest: NDArray[Any] = numbers.astype(np.uint16 if count <= 1 << 16 else np.float32)
+    for step in _REACH:
+        grown = cv2.dilate(nearest, cv2.getStructuringElement(step, (3, 3)))
+        nearest += grown * (nearest == 0)
+    return nearest
 
 
 def artefact_chances(

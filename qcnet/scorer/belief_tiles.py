@@ -8,10 +8,12 @@ import math
 from collections.abc import Callable
 from compression import zstd
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Self
 
+import cv2
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -26,12 +28,13 @@ from qcnet.scorer.belief import BELIEF_MPP, CELL_PX, MARGIN_PX, Belief
 from qcnet.slides.reader import Slide
 from qcnet.slides.salvage import read_around_damage
 
-VERSION = 1
+VERSION = 2
 """Part of every cache key. Raise it when the same weights would give other tiles."""
 
 TILE_PX = 1024
 COARSEST_MPP = 1.2
 
+_PIECE_PX = 128  # a tile is stored in squares, so that a margin costs its neighbours little
 _MAP_CHANNELS, _CELL_CHANNELS = 4, len(CAUSES) + 6
 _NEARLY_WHOLE = 0.04  # a scale this near a whole number is taken for it, as that resizes faster
 
@@ -61,6 +64,12 @@ class View:
     def unpacked(cls, maps: NDArray[np.uint8], cells: NDArray[np.uint8]) -> Self:
         belief = Belief(maps, cells[..., :-6], 255 - cells[..., -6], cells[..., -5])
         return cls(belief, 255 - cells[..., -4:-1], cells[..., -1])
+
+    def within(self, box: Box, whole: Box) -> Self:
+        """The part in a box that starts on a cell, given the `whole` that this shows."""
+        maps, cells = self.packed()
+        maps = np.ascontiguousarray(maps[box.slices(whole)])
+        return self.unpacked(maps, cells[cells_of(box).slices(cells_of(whole))])
 
     def packed(self) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
         """The maps and the cells' fields, as two arrays that are zero on bare glass."""
@@ -104,13 +113,12 @@ class BeliefTiles:
         """The tiles stitched together, in a box from `around`."""
         whole = _blank(box)
         for tile in self.grid.touching(box):
-            _paste(
-                recall(self.path(tile), partial(self._write, tile), partial(_load, tile)),
-                tile,
-                whole,
-                box,
-            )
+            recall(self.path(tile), partial(self._write, tile), partial(_load, tile, whole, box))
         return View.unpacked(*whole)
+
+    def form(self, tile: Box) -> None:
+        """Have a tile in the cache."""
+        recall(self.path(tile), partial(self._write, tile), Path.stat)
 
     def path(self, tile: Box) -> Path:
         return self._folder / f"{tile.x}_{tile.y}.zst"
@@ -118,13 +126,15 @@ class BeliefTiles:
     def _write(self, tile: Box, path: Path) -> None:
         window = tile.grown(MARGIN_PX).intersection(self.box) or tile
         rgb, damaged = read_around_damage(self.slide, self.level0(window), window.size)
-        arrays = _blank(tile)
+        maps, cells = _blank(tile)
         if seen := _tissue_within(rgb, damaged, window):
             rgb = rgb[seen.slices(window)]
-            _paste(View.of(rgb, self._believe(rgb), damaged).packed(), seen, arrays, tile)
-        # Plane by plane, they compress better.
-        planes = b"".join(np.moveaxis(each, -1, 0).tobytes() for each in arrays)
-        path.write_bytes(zstd.compress(planes, 1))
+            formed = View.of(rgb, self._believe(rgb), damaged).packed()
+            _paste(formed[0], seen, maps, tile)
+            _paste(formed[1], cells_of(seen), cells, cells_of(tile))
+        planes = np.stack(cv2.split(maps))  # which compress better than pixels
+        parts = [cells, *(planes[:, *piece.slices(tile)] for piece in _pieces(tile))]
+        path.write_bytes(msgspec.msgpack.encode([zstd.compress(p.tobytes(), 1) for p in parts]))
 
 
 def check_resolution(slide: Slide) -> None:
@@ -168,26 +178,28 @@ def _blank(box: Box) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
     )
 
 
-def _paste(
-    sources: tuple[NDArray[np.uint8], ...],
-    held: Box,
-    targets: tuple[NDArray[np.uint8], ...],
-    box: Box,
-) -> None:
-    frames = (held, box), (cells_of(held), cells_of(box))
-    for source, target, (own, other) in zip(sources, targets, frames, strict=True):
-        if shared := own.intersection(other):
-            target[shared.slices(other)] = source[shared.slices(own)]
+def _paste(source: NDArray[np.uint8], held: Box, target: NDArray[np.uint8], box: Box) -> None:
+    if shared := held.intersection(box):
+        target[shared.slices(box)] = source[shared.slices(held)]
 
 
-@lru_cache(maxsize=24)
-def _load(tile: Box, path: Path) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
+def _pieces(tile: Box) -> list[Box]:
+    return list(Grid(tile.right, tile.bottom, _PIECE_PX, _PIECE_PX).touching(tile))
+
+
+def _load(tile: Box, targets: tuple[NDArray[np.uint8], ...], box: Box, path: Path) -> None:
+    """Paste what a tile's file holds of a box."""
+
+    def unpacked(part: memoryview, *shape: int) -> NDArray[np.uint8]:
+        return np.frombuffer(zstd.decompress(part), np.uint8).reshape(shape)
+
     try:
-        planes = np.frombuffer(zstd.decompress(path.read_bytes()), np.uint8)
-    except zstd.ZstdError as error:
+        fields, *parts = msgspec.msgpack.decode(path.read_bytes(), type=list[memoryview])
+        cells = unpacked(fields, *cells_of(tile).size[::-1], _CELL_CHANNELS)
+        _paste(cells, cells_of(tile), targets[1], cells_of(box))
+        for piece, part in zip(_pieces(tile), parts, strict=True):
+            if piece.intersection(box):
+                planes = unpacked(part, _MAP_CHANNELS, *piece.size[::-1])
+                _paste(np.asarray(cv2.merge(list(planes))), piece, targets[0], box)
+    except (zstd.ZstdError, msgspec.DecodeError) as error:
         raise ValueError(f"{path} is cut short.") from error
-    maps, cells = np.split(planes, [_MAP_CHANNELS * tile.width * tile.height])
-    return (
-        np.stack(list(maps.reshape(_MAP_CHANNELS, tile.height, tile.width)), axis=-1),
-        np.moveaxis(cells.reshape(_CELL_CHANNELS, *cells_of(tile).size[::-1]), 0, -1),
-    )

@@ -103,16 +103,12 @@ class Evidence:
     def _looks(self) -> Numbers:
         """Each nucleus's size and shape, and the belief under it and around it."""
         drawn, maps, areas = self.footprints, self._maps, self._areas
-        nucleus = np.ascontiguousarray(maps[..., 0])
+        nucleus, depth, across, down = (np.asarray(each, np.uint8) for each in cv2.split(maps))
         doubt = cv2.multiply(nucleus, 255 - nucleus, scale=4 / 255)
-        peaks = cv2.multiply(maps[..., 1], maps[..., 1], scale=1 / 255)
-        across, down = (maps[..., each].view(np.int8) for each in (2, 3))
-        planes = nucleus, maps[..., 1], doubt, peaks, cv2.blur(nucleus, (7, 7))
-        ways = (
-            maps[..., 2] ^ 128,
-            maps[..., 3] ^ 128,
-            (np.abs(across) + np.abs(down)).view(np.uint8),
-        )
+        peaks = cv2.multiply(depth, depth, scale=1 / 255)
+        planes = nucleus, depth, doubt, peaks, cv2.blur(nucleus, (7, 7))
+        steps = np.abs(across.view(np.int8)) + np.abs(down.view(np.int8))
+        ways = across ^ 128, down ^ 128, steps.view(np.uint8)
         under, way = np.split(
             drawn.means([np.asarray(each, np.uint8) for each in (*planes, *ways)]),
             [len(planes)],
@@ -122,7 +118,7 @@ class Evidence:
         radius = np.sqrt(areas * self._pixel_um2 / np.pi) / (OFFSET_STEP_PX * BELIEF_MPP)
         drift, length = np.hypot(*(way[:, :2].T - 128)) / radius, way[:, 2] / radius
 
-        y, x = np.divmod(drawn.starts + (drawn.lengths - 1) / 2, drawn.size[0])
+        y, x = drawn.places[0].astype(float), drawn.places[1] + (drawn.lengths - 1) / 2
         centre_x, centre_y = (drawn.totals(axis * drawn.lengths) / areas for axis in (x, y))
         x, y = x - centre_x[drawn.owners], y - centre_y[drawn.owners]
         moments = x * x + drawn.lengths**2 / 12, y * y + 1 / 12, x * y
@@ -132,7 +128,7 @@ class Evidence:
         raggedness = np.log(4 * np.pi * ellipse / areas).clip(0, 1)
 
         cells = [max(1, side // _CONTEXT_CELL_PX) for side in nucleus.shape[::-1]]
-        coarse = cv2.resize(np.dstack([nucleus, doubt]), cells, interpolation=cv2.INTER_AREA)
+        coarse = cv2.resize(cv2.merge([nucleus, doubt]), cells, interpolation=cv2.INTER_AREA)
         rows, columns = centre_y * cells[1] / drawn.size[1], centre_x * cells[0] / drawn.size[0]
         around = cv2.blur(np.float32(coarse), (5, 5))[rows.astype(int), columns.astype(int)] / 255
         size = np.log(areas * self._pixel_um2).clip(0, 7)

@@ -19,7 +19,7 @@ from qcnet.nuclei.nuclei import Nuclei
 from qcnet.scorer.belief import BELIEF_MPP
 from qcnet.scorer.belief_tiles import VERSION, View
 from qcnet.scorer.judged import Block
-from qcnet.scorer.own_outlines import believed_outlines
+from qcnet.scorer.own_outlines import believed_pixels
 from qcnet.scorer.picture import MEASURES, JudgedPicture, patch_record
 from qcnet.scorer.weights import Weights
 from qcnet.slides.masks import nuclei_in
@@ -92,7 +92,7 @@ class InstanceEncoder(Encoder):
         for index, (image, own) in enumerate(zip(images, masks, strict=True)):
             rgb = resize(image, (width, height))
             view = View.of(rgb, self.weights.believe(rgb))
-            believed = Nuclei.of(believed_outlines(view.belief.maps, lambda points: points * step))
+            believed = Nuclei.of(believed_pixels(view.belief.maps, step))
             candidates = [nuclei_in(mask) for mask in own]
             picture = JudgedPicture(
                 self.weights.verdicts, view, box, believed, candidates, (mpp, mpp)
@@ -107,7 +107,7 @@ class InstanceEncoder(Encoder):
 
 def _believe(task: tuple[Block, Box]) -> None:
     with suppress(SlideError):
-        task[0].tiles().read(task[1])
+        task[0].tiles().form(task[1])
 
 
 def _judge(block: Block) -> None:

@@ -20,6 +20,7 @@ from qcnet.nuclei.verdicts import Expected, Overlaps, Verdicts
 from qcnet.scorer.belief import BELIEF_MPP
 from qcnet.scorer.belief_tiles import TILE_PX, VERSION, BeliefTiles
 from qcnet.scorer.own import REACH_PX, OwnCandidate
+from qcnet.scorer.own_outlines import believed_pixels
 from qcnet.scorer.picture import JudgedPicture
 from qcnet.scorer.weights import Weights
 from qcnet.study.slide import OpenSources, Sources, TiledSlide
@@ -75,8 +76,7 @@ class Block:
         return BeliefTiles(slide, self.sources.cache, weights.belief_key, weights.believe)
 
     def tiles_needed(self, tiles: BeliefTiles) -> list[Box]:
-        around = tiles.around(tiles.level0(self._frame(tiles)), REACH_PX)
-        return list(tiles.grid.touching(around or tiles.box))
+        return list(tiles.grid.touching(self._frame(tiles, REACH_PX)))
 
     def read(self, *names: str) -> list[NDArray[Any]]:
         """Some of its arrays, which are worked out if the cache lacks them."""
@@ -93,17 +93,19 @@ class Block:
     def nuclei(self) -> Nuclei:
         return Nuclei.from_bytes(self.read("nuclei")[0].tobytes())
 
-    def _frame(self, tiles: BeliefTiles) -> Box:
-        """What is judged with the block, in the belief's pixels. Windows at an edge move inward."""
+    def _frame(self, tiles: BeliefTiles, margin: int) -> Box:
+        """The block and a margin, in the belief's pixels. Windows at an edge move inward."""
         x, y, *_ = self.grid.window(*self.box[:2])
         seen = Box(x, y, self.box.right - x, self.box.bottom - y)
-        return tiles.around(seen, _MARGIN_PX) or tiles.box
+        return tiles.around(seen, margin) or tiles.box
 
     def _judge(self) -> Mapping[str, Any]:
         opened, tiles = self.sources.open(), self.tiles()
-        view = tiles.read(frame := self._frame(tiles))
-        box, damaged = tiles.level0(frame), bool(view.damaged.any())
-        believed, candidates = OwnCandidate(tiles).nuclei(box), []
+        frame, around = (self._frame(tiles, margin) for margin in (_MARGIN_PX, REACH_PX))
+        box, view = tiles.level0(frame), tiles.read(around)
+        pixels = believed_pixels(view.belief.maps, tiles.step, around[:2])
+        believed, view = Nuclei.of(pixels.reaching(box)), view.within(frame, around)
+        candidates, damaged = [], bool(view.damaged.any())
         for candidate in opened.candidates:
             same = isinstance(candidate, OwnCandidate) and candidate.tiles.key == tiles.key
             nuclei, whole = (believed, True) if same else readable_nuclei(candidate, box)

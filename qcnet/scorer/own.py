@@ -5,17 +5,16 @@ from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
-import shapely
 from numpy.typing import NDArray
 
 from qcnet.core.disk_cache import recall_json
 from qcnet.core.errors import require
 from qcnet.core.geometry import Box, Size
 from qcnet.nuclei.nuclei import Nuclei
-from qcnet.nuclei.raster import draw_in_blocks, rasterise
+from qcnet.nuclei.raster import draw_in_blocks
 from qcnet.scorer.belief import Belief
 from qcnet.scorer.belief_tiles import VERSION, BeliefTiles
-from qcnet.scorer.own_outlines import believed_outlines
+from qcnet.scorer.own_outlines import believed_pixels
 from qcnet.scorer.weights import Weights, file_key, file_of
 from qcnet.slides.reader import Slide
 
@@ -58,10 +57,7 @@ class OwnCandidate:
         if (window := tiles.around(box, REACH_PX)) is None:
             return Nuclei.of()
         maps = tiles.read(window).belief.maps
-        outlines = believed_outlines(maps, lambda points: (points + window[:2]) * tiles.step)
-        inside = shapely.box(*np.add(box.corners, (1e-6, 1e-6, -1e-6, -1e-6)))
-        shapely.prepare(inside)
-        return Nuclei.of(outlines[shapely.intersects(inside, outlines)])
+        return Nuclei.of(believed_pixels(maps, tiles.step, window[:2]).reaching(box))
 
     def mask(self, box: Box, size: Size | None = None) -> NDArray[np.bool_]:
         return draw_in_blocks(self._draw, box, size or box.size)
@@ -70,7 +66,7 @@ class OwnCandidate:
         return True
 
     def _draw(self, box: Box, size: Size) -> NDArray[np.bool_]:
-        return rasterise(self.nuclei(box).outlines, box, size)
+        return self.nuclei(box).footprints(box, size).mask()
 
 
 @lru_cache(maxsize=2)

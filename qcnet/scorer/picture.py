@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from qcnet.core.geometry import Box
 from qcnet.imaging.artefacts import CAUSES
 from qcnet.imaging.stains import concentrations
-from qcnet.nuclei.footprints import Footprints
 from qcnet.nuclei.metrics import is_missed
 from qcnet.nuclei.nuclei import Nuclei
 from qcnet.nuclei.verdicts import Estimates, Expected, Overlaps, Verdict, Verdicts
@@ -68,7 +67,7 @@ class JudgedPicture:
         mpp: Sequence[float],
     ):
         self._view, self._box, self._count = view, box, len(candidates)
-        drawn = {each: Footprints.of(each.outlines, box) for each in {believed, *candidates}}
+        drawn = {each: each.footprints(box) for each in {believed, *candidates}}
         self._sources = [believed, *candidates]
         self._drawn = [drawn[each] for each in self._sources]
         self._pixel_um2 = mpp[0] * mpp[1]

@@ -16,6 +16,7 @@ from qcnet.formats.labelimage import MOST_PROBES, LabelImage
 from qcnet.formats.mask_values import Labels, Meaning
 from qcnet.formats.measurements import measurement_columns
 from qcnet.imaging.resize import resize_mask
+from qcnet.nuclei.geometries import PixelSets
 from qcnet.nuclei.nuclei import Nuclei
 from qcnet.nuclei.polygonise import PixelRuns
 from qcnet.nuclei.raster import draw_in_blocks
@@ -67,18 +68,17 @@ class MaskCandidate:
             window = wanted.grown(margin).intersection(whole.grown(1)) or wanted
             runs, blobs = _reaching(PixelRuns.of(self._image.read(window)), corners, wanted, window)
             sides = (runs.starts == 0) | (runs.stops == window.width)
-            if not (sides.any() or np.isin([0, window.height - 1], runs.rows).any()):
+            if not (sides.any() or {0, window.height - 1} & {*runs.rows[:1], *runs.rows[-1:]}):
                 break
         if (sheets := _sheets(runs, blobs)).any():
             runs, blobs = _reaching(_cut(runs, sheets, window), corners, wanted, window)
             runs = replace(runs, values=runs.values // 4)
-        corner = np.array([window.x, window.y])
-        outlines = runs.outlines(blobs, lambda xy: (xy + corner) * self._scale + self._origin)
-        values = runs.values[np.unique(blobs, return_index=True)[1]]
+        pixels = PixelSets.of(runs, blobs, window[:2], self._scale, self._origin)
+        values = _values(pixels, runs)
         keys = values.tolist() if self._types or self._measurements else []
         types = [self._types.get(key, "") for key in keys] or ""
         measurements = measurement_columns([self._measurements.get(key, {}) for key in keys])
-        return Nuclei.of(outlines, values, types, measurements)
+        return Nuclei.of(pixels, values, types, measurements)
 
     def processed(self, box: Box) -> bool:
         return True
@@ -127,8 +127,8 @@ def nuclei_in(mask: ArrayLike, threshold: float | None = None, name: str = "The 
     """
     meaning = Meaning.of([values := np.asarray(mask)], threshold, name)
     runs = PixelRuns.of(meaning.labels(values))
-    blobs = runs.connected(corners=not meaning.binary)
-    return Nuclei.of(runs.outlines(blobs), runs.values[np.unique(blobs, return_index=True)[1]])
+    pixels = PixelSets.of(runs, runs.connected(corners=not meaning.binary))
+    return Nuclei.of(pixels, _values(pixels, runs))
 
 
 def placement(image: LabelImage, slide: Slide) -> tuple[Box, tuple[float, float]]:
@@ -155,11 +155,17 @@ def placement(image: LabelImage, slide: Slide) -> tuple[Box, tuple[float, float]
 
 def _reaching(runs: PixelRuns, corners: bool, box: Box, window: Box) -> tuple[PixelRuns, Labels]:
     """The runs of the blobs that have a pixel in the box, and the number of each one's blob."""
-    blobs, (rows, columns) = runs.connected(corners), box.slices(window)
-    inside = (rows.start <= runs.rows) & (runs.rows < rows.stop)
-    inside &= (columns.start < runs.stops) & (runs.starts < columns.stop)
-    kept = np.isin(blobs, blobs[inside])
+    blobs = runs.connected(corners)
+    inside = runs.touching(Box(box.x - window.x, box.y - window.y, *box.size))
+    kept = np.flatnonzero((np.bincount(blobs, inside) > 0)[blobs])
     return runs[kept], blobs[kept]
+
+
+def _values(pixels: PixelSets, runs: PixelRuns) -> Labels:
+    """The value that each nucleus has in the runs that it was made from."""
+    values = np.empty(len(pixels), runs.values.dtype)
+    values[pixels.runs.values] = runs.values
+    return values
 
 
 def _sheets(runs: PixelRuns, blobs: Labels) -> NDArray[np.bool_]:
