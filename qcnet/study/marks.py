@@ -103,6 +103,7 @@ class Probe:
         expected: How many right nuclei the model thought it had put into the result here.
         kept: Of a nucleus, that it was in the result.
         draw, frame: If it is an audit question, its chance at that draw and among which slides.
+        of_result: It was drawn to measure the result alone, so from none of the nuclei left out.
     """
 
     kind: str
@@ -113,6 +114,7 @@ class Probe:
     kept: bool = False
     draw: float | None = None
     frame: Frame | None = None
+    of_result: bool = False
 
     @property
     def audit(self) -> bool:
@@ -147,9 +149,8 @@ class Mark:
         detail = json.loads(said.detail or "")
         nuclei = tuple(Nucleus(str(name), *map(float, rest)) for name, *rest in detail["nuclei"])
         about = said.kind, slide, Box(*map(int, detail["box"])), nuclei
-        probe = Probe(
-            *about, float(detail["expected"]), bool(detail["kept"]), said.draw, said.frame
-        )
+        drawn = said.draw, said.frame, bool(detail.get("of_result"))
+        probe = Probe(*about, float(detail["expected"]), bool(detail["kept"]), *drawn)
         if said.kind == FIELD:
             return cls(probe, clicks=tuple((float(x), float(y)) for x, y in detail["clicks"]))
         (_,) = nuclei
@@ -172,6 +173,7 @@ class Mark:
             "nuclei": [list(vars(each).values()) for each in probe.nuclei],
             "expected": round(float(probe.expected), 4),
             "kept": bool(probe.kept),
+            "of_result": bool(probe.of_result),
         }
         if self.verdict is None:
             x, y, label = box.x, box.y, f"{len(self.clicks)} missed"
