@@ -23,6 +23,7 @@ import numpy as np
 from benchmarks.processes import Measured, measured
 from benchmarks.timing import machine
 from qcnet.slides.generated import generate_cohort
+from qcnet.study.labels import Said
 from qcnet.study.study import Study
 
 _SMALL_SLIDES, _SMALL_STEPS = 3, 10
@@ -82,7 +83,13 @@ def on_cohort(manifest: Path, steps: int) -> Iterator[Row]:
     study = Study.open(manifest, folder / "study")
     rows = np.random.default_rng(0).permutation(len(study))[: len(study) // 2].tolist()
     labels = {study.patch(row): study.classes[number % 2] for number, row in enumerate(rows)}
-    study.labels.add(labels, study.grids, "benchmark")
+    study.labels.append(
+        [
+            Said(study.matcher.view(study.slide(p.slide)), p.x, p.y, label)
+            for p, label in labels.items()
+        ],
+        "benchmark",
+    )
     table = folder / "labels.csv"
     yield "`labels --to_csv`", "numpy", qcnet("labels", *call, "--to_csv", table)
     yield "`labels --from_csv`", "numpy", qcnet("labels", *call, "--from_csv", table)

@@ -2,16 +2,21 @@
 
 import io
 import json
-from collections.abc import Callable
+import mmap
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 from filelock import FileLock
+from numpy.lib.format import descr_to_dtype, dtype_to_descr
 from numpy.typing import NDArray
 
 from qcnet.core.errors import SlideError
 from qcnet.core.files import atomic
+
+_ARRAYS = msgspec.msgpack.Decoder(dict[str, tuple[Any, list[int], memoryview]])
 
 
 def _write_once(target: Path, write: Callable[[Path], object]) -> Path:
@@ -47,6 +52,33 @@ def recall_json(target: Path, compute: Callable[[], object]) -> Any:
 def recall_array(target: Path, compute: Callable[[], NDArray[Any]]) -> NDArray[Any]:
     """`recall` for an array."""
     return recall(target, lambda draft: save_array(draft, compute()), np.load)
+
+
+def recall_arrays(
+    target: Path, compute: Callable[[], Mapping[str, NDArray[Any]]], names: Sequence[str]
+) -> list[NDArray[Any]]:
+    """`recall` for some of a file's many arrays, each of which an .npz is slow to give."""
+
+    def write(draft: Path) -> None:
+        arrays = {
+            name: (dtype_to_descr(each.dtype), each.shape, each.tobytes())
+            for name, each in compute().items()
+        }
+        draft.write_bytes(msgspec.msgpack.encode(arrays))
+
+    def read(path: Path) -> list[NDArray[Any]]:
+        with path.open("rb") as file:
+            mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        try:
+            stored = _ARRAYS.decode(mapped)
+        except msgspec.DecodeError as error:
+            raise ValueError(f"{path} is cut short.") from error
+        return [
+            np.frombuffer(values, descr_to_dtype(kind)).reshape(shape).copy()
+            for kind, shape, values in (stored[name] for name in names)
+        ]
+
+    return recall(target, write, read)
 
 
 def save_array(path: Path, array: NDArray[Any]) -> None:

@@ -132,12 +132,9 @@ class FeatureWriter:
 
     def _outlines(self, outlines: Outlines, properties: Sequence[str | pa.Array]) -> None:
         ragged = self._rounded(outlines)
-        whole = ragged.points.astype(np.int64)  # these are written four times as fast
-        x, y = (whole if (whole == ragged.points).all() else ragged.points).T
-        nested = ragged.to_arrow(_joined(_numbers(x), ",", _numbers(y)))
-        text = pc.binary_join(nested.values.values, "],[")
-        text = pc.binary_join(pa.ListArray.from_arrays(nested.values.offsets, text), "]],[[")
-        text = pc.binary_join(pa.ListArray.from_arrays(nested.offsets, text), "]]],[[[")
+        text = _rings(ragged)
+        text = pc.binary_join(pa.ListArray.from_arrays(ragged.polygons, text), "]],[[")
+        text = pc.binary_join(pa.ListArray.from_arrays(ragged.outlines, text), "]]],[[[")
         several = np.diff(ragged.outlines) > 1
         features = _joined(
             ',\n{"type":"Feature","geometry":{"type":',
@@ -166,6 +163,18 @@ class FeatureWriter:
         """Each feature starts with a comma, which the file's first must lose."""
         self._file.write(memoryview(features)[0 if self.count else 1 :])
         self.count += count
+
+
+def _rings(ragged: Ragged) -> pa.Array:
+    """Each ring as `x,y],[x,y`. Coordinates repeat, so each is turned into text only once."""
+    coded = pa.array(ragged.points.ravel()).dictionary_encode()
+    numbers, places = coded.dictionary.cast(pa.string()), coded.indices.to_numpy().copy()
+    places[1::2] += len(numbers)
+    words = pa.concat_arrays([_joined(numbers, ","), _joined(numbers, "],[")]).take(places)
+    _, ends, text = words.buffers()
+    ends = np.frombuffer(ends, np.int32)[2 * ragged.rings]
+    rings = pa.Array.from_buffers(pa.binary(), len(ends) - 1, [None, pa.py_buffer(ends), text])
+    return pc.binary_slice(rings, 0, -len("],[")).view(pa.string())
 
 
 def _json(value: object) -> str:

@@ -159,12 +159,17 @@ class Footprints:
 
     def mask(self) -> NDArray[np.bool_]:
         """The picture, true on every nucleus."""
+        return self.painted(1).view(bool)
+
+    def painted(self, value: int = 255) -> NDArray[np.uint8]:
+        """The picture, with a value on every nucleus and zero elsewhere."""
         width, height = self.size
         edges = np.zeros(2 * len(self.starts) + 2, np.intp)
         edges[2:-1:2], edges[-1] = np.sort(self.starts + self.lengths), width * height
         edges[1:-1:2] = np.maximum(np.sort(self.starts), edges[:-2:2])
-        covered = np.arange(len(edges) - 1) & 1 > 0
-        return np.repeat(covered, np.diff(edges)).reshape(height, width)
+        values = np.zeros(len(edges) - 1, np.uint8)
+        values[1::2] = value
+        return np.repeat(values, np.diff(edges)).reshape(height, width)
 
 
 def owned_rings(outlines: Outlines) -> tuple[Outlines, Indices]:

@@ -76,21 +76,45 @@ class PixelRuns:
         Args:
             place: Moves (V, 2) corners of pixels to where they belong.
         """
-        if not len(self):
-            return np.empty(0, object)
+        order = np.argsort(owners.astype(np.min_scalar_type(owners.max(initial=0))), kind="stable")
+        runs, fresh = self[order], np.diff(owners[order].astype(np.int64), prepend=-1) != 0
+        # Most nuclei are one run on each row, each touching the last, and need no tracing.
+        joins = (runs.starts[1:] < runs.stops[:-1]) & (runs.starts[:-1] < runs.stops[1:])
+        joins &= np.diff(runs.rows) == 1
+        number, simple = np.cumsum(fresh) - 1, np.ones(fresh.sum(), bool)
+        simple[number[1:][~joins & ~fresh[1:]]] = False
+        found, stacked = np.empty(len(simple), object), simple[number]
+        if simple.any():
+            found[simple] = runs[stacked]._stacked(np.flatnonzero(fresh[stacked]), place)
+        if not simple.all():
+            rest = np.sort(order[~stacked])
+            found[~simple] = self[rest]._traced(owners[rest], place)
+        return found
+
+    def _stacked(self, firsts: Numbers, place: Callable[[Points], Points]) -> Outlines:
+        """For piles of runs that begin at `firsts`: down each one's right, and up its left."""
+        runs, counts = np.arange(len(self)), np.diff(firsts, append=len(self))
+        first, edges = firsts.repeat(counts), np.empty(2 * len(self), np.intp)
+        edges[first + runs + 1] = 2 * runs + 1
+        lefts = 3 * first + 2 * counts.repeat(counts) - runs
+        lefts[firsts] = 2 * firsts
+        edges[lefts] = 2 * runs
+        (points, rings), each = self._rings(edges, 2 * firsts), np.arange(len(firsts) + 1)
+        return assembled(place(points), rings, each, each)
+
+    def _traced(self, owners: Numbers, place: Callable[[Points], Points]) -> Outlines:
+        """For runs of any shape, with holes and separate parts."""
         parts = self.connected()
         order = np.lexsort((parts, owners))
-        fresh = np.diff(parts[order], prepend=-1) != 0
-        points, ring_runs, rings = self[order]._rings(np.cumsum(fresh))
-        polygons = np.r_[ring_runs.searchsorted(np.flatnonzero(fresh)), len(ring_runs)]
+        runs, fresh = self[order], np.diff(parts[order], prepend=-1) != 0
+        edges, begins = _cycles(runs._following(np.cumsum(fresh)))  # so shells come first
+        points, rings = runs._rings(edges, begins)
+        polygons = np.r_[(edges[begins] // 2).searchsorted(np.flatnonzero(fresh)), len(begins)]
         firsts = np.unique(owners[order[fresh]], return_index=True)[1]
         return assembled(place(points), rings, polygons, np.r_[firsts, len(polygons) - 1])
 
-    def _rings(self, parts: Numbers) -> tuple[Points, Numbers, Numbers]:
-        """The points of closed rings, each one's first run, and their offsets. Shells come first.
-
-        Edge 2n climbs the left side of run n, and edge 2n + 1 descends its right side.
-        """
+    def _following(self, parts: Numbers) -> Numbers:
+        """The edge after each. Edge 2n climbs run n's left side, and 2n + 1 descends its right."""
         x = np.c_[self.starts, self.stops].ravel()
         leaves, arrives = (np.add.outer(self.rows, side).ravel() for side in ([1, 0], [0, 1]))
         # Along a line between rows, a part's k-th edge to arrive leads to its k-th to leave. Where
@@ -102,13 +126,21 @@ class PixelRuns:
         )
         following = np.empty_like(arriving)
         following[arriving] = leaving
-        order, firsts = _cycles(following)
-        turning = x[order] != x[following[order]]
-        edges, counts = order[turning], 2 * np.add.reduceat(turning, firsts)
-        points = np.c_[x[edges], arrives[edges], x[following[edges]], arrives[edges]].reshape(-1, 2)
-        ends = np.cumsum(counts)
-        closed = np.insert(points, ends, points[ends - counts], axis=0).astype(float)
-        return closed, order[firsts] // 2, np.r_[0, np.cumsum(counts + 1)]
+        return following
+
+    def _rings(self, edges: Numbers, begins: Numbers) -> tuple[Points, Numbers]:
+        """The points of closed rings and their offsets, from their edges end to end."""
+        x = np.column_stack([self.starts, self.stops]).ravel()[edges]
+        onward = np.roll(x, -1)
+        onward[np.roll(begins - 1, -1)] = x[begins]
+        turns = np.flatnonzero(x != onward)
+        edges, counts = edges[turns], 2 * np.diff(turns.searchsorted(begins), append=len(turns))
+        y = self.rows[edges >> 1] + (edges & 1)
+        points = np.stack([x[turns], y, onward[turns], y], 1, dtype=float).reshape(-1, 2)
+        offsets = np.cumulative_sum(counts + 1, include_initial=True)
+        closed = ranges(firsts := np.cumsum(counts) - counts, counts + 1)
+        closed[offsets[1:] - 1] = firsts
+        return points.take(closed, axis=0), offsets
 
 
 def polygonise(labels: Numbers) -> Outlines:

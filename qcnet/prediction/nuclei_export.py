@@ -35,7 +35,7 @@ from qcnet.study.task import Flags
 _LEAST_REACH_PX = 256  # a block is sent the choices well past those that merging consults
 _STRIP_PX = 8192
 _IDS_PER_BLOCK = 10_000_000
-_FAULT_NAMES = pa.array([each.name.lower() if each else "" for each in Verdict])
+_FAULT_NAMES = [each.name.lower() if each else "" for each in Verdict]
 
 type _Kept = Iterator[tuple[int, Nuclei, Floats | None]]
 """Batches of a candidate's position, nuclei taken from it, and any confidence in them."""
@@ -179,7 +179,7 @@ class _Judged(BlockExport):
                 "x": self.centres[:, 0],
                 "y": self.centres[:, 1],
                 "confidence": self.confidence.astype(float),
-                "fault": _FAULT_NAMES.take(self.fault * (self.confidence < 0.5)),
+                "fault": pa.array(_FAULT_NAMES).take(self.fault * (self.confidence < 0.5)),
                 "kept": self.kept,
             }
             _write_table(self._part("verdicts.parquet", totals), verdicts)

@@ -12,7 +12,6 @@ from functools import partial
 from pathlib import Path
 from typing import Self
 
-import cv2
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
@@ -28,7 +27,7 @@ from qcnet.scorer.belief import BELIEF_MPP, CELL_PX, MARGIN_PX, Belief
 from qcnet.slides.reader import Slide
 from qcnet.slides.salvage import read_around_damage
 
-VERSION = 2
+VERSION = 3
 """Part of every cache key. Raise it when the same weights would give other tiles."""
 
 TILE_PX = 1024
@@ -132,8 +131,7 @@ class BeliefTiles:
             formed = View.of(rgb, self._believe(rgb), damaged).packed()
             _paste(formed[0], seen, maps, tile)
             _paste(formed[1], cells_of(seen), cells, cells_of(tile))
-        planes = np.stack(cv2.split(maps))  # which compress better than pixels
-        parts = [cells, *(planes[:, *piece.slices(tile)] for piece in _pieces(tile))]
+        parts = [cells, *(maps[piece.slices(tile)] for piece in _pieces(tile))]
         path.write_bytes(msgspec.msgpack.encode([zstd.compress(p.tobytes(), 1) for p in parts]))
 
 
@@ -199,7 +197,6 @@ def _load(tile: Box, targets: tuple[NDArray[np.uint8], ...], box: Box, path: Pat
         _paste(cells, cells_of(tile), targets[1], cells_of(box))
         for piece, part in zip(_pieces(tile), parts, strict=True):
             if piece.intersection(box):
-                planes = unpacked(part, _MAP_CHANNELS, *piece.size[::-1])
-                _paste(np.asarray(cv2.merge(list(planes))), piece, targets[0], box)
+                _paste(unpacked(part, *piece.size[::-1], _MAP_CHANNELS), piece, targets[0], box)
     except (zstd.ZstdError, msgspec.DecodeError) as error:
         raise ValueError(f"{path} is cut short.") from error

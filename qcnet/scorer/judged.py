@@ -1,6 +1,5 @@
 """A slide's verdicts, worked out a block of patches at a time and kept in the study's cache."""
 
-import zipfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from qcnet.core.disk_cache import recall
+from qcnet.core.disk_cache import recall_arrays
 from qcnet.core.files import digest
 from qcnet.core.geometry import BLOCK_PATCHES, Box, Grid
 from qcnet.core.records import Status
@@ -64,7 +63,7 @@ class Block:
     @property
     def path(self) -> Path:
         key = digest(VERSION, self.sources.key, self.grid, self.weights.key)
-        return self.sources.cache / "verdicts" / key / f"{self.box.x}_{self.box.y}.npz"
+        return self.sources.cache / "verdicts" / key / f"{self.box.x}_{self.box.y}.msgpack"
 
     @property
     def windows(self) -> list[Box]:
@@ -80,15 +79,7 @@ class Block:
 
     def read(self, *names: str) -> list[NDArray[Any]]:
         """Some of its arrays, which are worked out if the cache lacks them."""
-
-        def load(path: Path) -> list[NDArray[Any]]:
-            try:
-                with np.load(path) as stored:
-                    return [stored[name] for name in names]
-            except zipfile.BadZipFile as error:
-                raise ValueError(f"{path} is cut short.") from error
-
-        return recall(self.path, lambda draft: np.savez(draft, **self._judge()), load)
+        return recall_arrays(self.path, self._judge, names)
 
     def nuclei(self) -> Nuclei:
         return Nuclei.from_bytes(self.read("nuclei")[0].tobytes())

@@ -32,6 +32,7 @@ TISSUE_COLUMNS = (
 
 _SPECK_PX = 12.0  # 3 µm², the least that counts as a nucleus
 _ODDS = np.arange(256) / (255.001 - np.arange(256))
+_OVER_HALF = (np.arange(256) - 128).clip(0).astype(np.uint8)
 _TASTES = [
     np.rint(255 - 255 / (1 + (freer * _ODDS) ** 3)).astype(np.uint8) for freer in (1, 4, 1 / 4)
 ]
@@ -137,15 +138,13 @@ class JudgedPicture:
 
     def _pixel_measures(self, corners: NDArray[np.float64]) -> NDArray[np.float64]:
         """(windows, K, 6), for corners in the belief's pixels."""
-        chance = np.ascontiguousarray(self._view.belief.maps[..., 0])
+        chance = np.asarray(cv2.extractChannel(self._view.belief.maps, 0), np.uint8)
         tastes = [cv2.LUT(chance, table) for table in _TASTES]
         believed = [_window_sums(each, corners) for each in tastes]
-        nothing = np.exp(-_window_sums(np.maximum(chance, 128) - 128, corners) / _SPECK_PX * 2)
+        nothing = np.exp(-_window_sums(cv2.LUT(chance, _OVER_HALF), corners) / _SPECK_PX * 2)
         measures = []
         for drawn in self._drawn[1:]:
-            cover = cv2.resize(
-                drawn.mask() * np.uint8(255), chance.shape[::-1], interpolation=cv2.INTER_AREA
-            )
+            cover = cv2.resize(drawn.painted(), chance.shape[::-1], interpolation=cv2.INTER_AREA)
             area = _window_sums(cover, corners)
             shared = (
                 _window_sums(cv2.multiply(cover, each, scale=1 / 255), corners) for each in tastes
@@ -186,15 +185,18 @@ def _shares_inside(
     box: Box,
 ) -> NDArray[np.float64]:
     """(windows, N): of each square's part in the box, the share that is in each window."""
-    reach = sides[..., None] / 2
-    low, high = np.maximum(centres - reach, box[:2]), np.minimum(centres + reach, box.corners[2:])
-    spans = np.minimum(high, corners[:, None, 1]) - np.maximum(low, corners[:, None, 0])
-    return (spans.clip(0) / np.maximum(high - low, 1e-6)).prod(axis=-1)
+    shares = np.ones((len(corners), len(centres)))
+    for axis, middles in enumerate(centres.T):
+        low = np.maximum(middles - sides / 2, box[axis])
+        high = np.minimum(middles + sides / 2, box.corners[2 + axis])
+        bands, band = np.unique(corners[..., axis], axis=0, return_inverse=True)
+        spans = np.minimum(high, bands[:, 1:]) - np.maximum(low, bands[:, :1])
+        shares *= (spans.clip(0) / np.maximum(high - low, 1e-6))[band]
+    return shares
 
 
 def _window_sums(image: NDArray[Any], corners: NDArray[np.float64]) -> NDArray[np.float64]:
     """Each window's sum of an image in which 255 counts as one."""
-    edges = np.rint(corners).astype(int).clip(0, image.shape[::-1])
-    (left, top), (right, bottom) = edges.transpose(1, 2, 0)
-    sums = cv2.integral(image)
-    return (sums[bottom, right] - sums[bottom, left] - sums[top, right] + sums[top, left]) / 255
+    edges = np.rint(corners).astype(int).clip(0, image.shape[::-1]).tolist()
+    parts = (image[top:bottom, left:right] for (left, top), (right, bottom) in edges)
+    return np.array([cv2.sumElems(part)[0] for part in parts]) / 255

@@ -130,7 +130,7 @@ def test_own_nuclei_show_no_seam_and_need_no_second_look(folder, judged, monkeyp
 
 def test_a_cache_cut_short_is_made_again(folder, judged):
     cache = folder / "study/cache"
-    for path in (*cache.glob("verdicts/*/*.npz"), *cache.glob("belief/*/*.zst")):
+    for path in (*cache.glob("verdicts/*/*.msgpack"), *cache.glob("belief/*/*.zst")):
         path.write_bytes(path.read_bytes()[:100])
     np.testing.assert_array_equal(opened(folder, own=False)[1].verdicts.chances, judged[1].chances)
 
