@@ -31,9 +31,11 @@ def in_background(count: int) -> Iterator[Callable[[Callable[[], object]], None]
     """Yield a function that starts jobs behind the caller, to run one after another.
 
     Their tasks and the caller's share `count` cores, so each fills the other's gaps. The block
-    ends when the jobs have. A job's error is raised by the next call, or there.
+    ends when the jobs have. A job's error is raised by the next call, or there. A block within
+    another shares the outer one's cores.
     """
-    cores, thread, started = Cores(count), ThreadPoolExecutor(1), list[Future[object]]()
+    outer = shared_cores.get()
+    cores, thread, started = outer or Cores(count), ThreadPoolExecutor(1), list[Future[object]]()
 
     def behind(job: Callable[[], object]) -> None:
         while started and started[0].done():
@@ -47,5 +49,5 @@ def in_background(count: int) -> Iterator[Callable[[Callable[[], object]], None]
             job.result()
     finally:
         shared_cores.reset(token)
-        cores.closed = True
+        cores.closed |= outer is None
         thread.shutdown(cancel_futures=True)

@@ -30,6 +30,16 @@ def worker_count(workers: Workers) -> int:
     return max(1, workers) if isinstance(workers, int) else machine_cores()
 
 
+def too_brief(amount: int, worth_processes: int, workers: Workers) -> bool:
+    """Whether threads would finish before processes, which take a second to start.
+
+    Args:
+        worth_processes: Divided by the workers, since the more threads there are, the longer each
+            waits for Python.
+    """
+    return amount < worth_processes // min(worker_count(workers), 8)
+
+
 def machine_cores() -> int:
     """How many cores this process may use."""
     return joblib.cpu_count()
@@ -38,11 +48,11 @@ def machine_cores() -> int:
 def parallel_map[T, R](
     function: Callable[[T], R],
     tasks: Sequence[T],
-    description: str,
+    description: str | None,
     workers: Workers = None,
     threads: bool = False,
 ) -> Iterator[R]:
-    """Yield `function(task)` for each task, in order, with a progress bar.
+    """Yield `function(task)` for each task, in order, with a progress bar if it is described.
 
     Args:
         threads: On this machine, use threads: for work that is too brief to pay for starting
@@ -62,7 +72,7 @@ def parallel_map[T, R](
         results = _local_map(held, tasks, count, threads=True)
     else:
         results = _local_map(work, tasks, count, threads)
-    return track(results, description, len(tasks))
+    return track(results, description, len(tasks)) if description else results
 
 
 def _local_map[T, R](

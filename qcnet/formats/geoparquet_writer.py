@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -35,7 +34,7 @@ _ROW_GROUP = 65_536
 
 
 def write_nuclei(path: Path, nuclei: Nuclei, columns: Mapping[str, ArrayLike]) -> None:
-    """Write one table. NaN is written as null.
+    """Write one part, for `join_tables`. NaN is written as null.
 
     Args:
         columns: `candidate`, `area_um2` and `confidence`, and any others. Each is a column, or one
@@ -51,21 +50,31 @@ def write_nuclei(path: Path, nuclei: Nuclei, columns: Mapping[str, ArrayLike]) -
         kind = COLUMNS.field(name).type if name in COLUMNS.names else None
         values = column.tolist() if column.dtype.kind in "TU" or not len(column) else column
         arrays[name] = pa.array(values, kind, mask=column != column)
-    table = pa.table(arrays, metadata={"geo": json.dumps(_GEO)})
-    with _writing(path, table.schema) as writer:
-        writer.write_table(table, _ROW_GROUP)
+    write_part(path, pa.table(arrays, metadata={"geo": json.dumps(_GEO)}))
+
+
+def write_part(path: Path, table: pa.Table) -> None:
+    """Write rows as they are in memory, so that they are encoded only once."""
+    with (
+        atomic(path) as draft,
+        draft.open("wb") as file,
+        pa.ipc.new_stream(file, table.schema) as stream,
+    ):
+        stream.write_table(table)
 
 
 def join_tables(parts: Sequence[Path], path: Path) -> None:
-    """Move the rows of one or more Parquet files into one, in order, with every column of any."""
-    if len(parts) == 1:
-        parts[0].replace(path)
-        return
-    schema = pa.unify_schemas([file.schema_arrow for file in _opened(parts)])
-    with _writing(path, schema) as writer:
+    """Move one or more parts' rows into a Parquet file, in order, with every column of any."""
+    schema = pa.unify_schemas([stream.schema for stream in _opened(parts)])
+    repetitive = [name for name in ("candidate", "type", "fault") if name in schema.names]
+    with (
+        atomic(path) as draft,
+        draft.open("wb") as file,
+        pq.ParquetWriter(file, schema, compression="zstd", use_dictionary=repetitive) as writer,
+    ):
         held = [schema.empty_table()]
-        for number, file in enumerate(_opened(parts), 1):
-            held.append(file.read(use_threads=False))
+        for number, stream in enumerate(_opened(parts), 1):
+            held.append(stream.read_all())
             if sum(map(len, held)) >= _ROW_GROUP or number == len(parts):
                 writer.write_table(pa.concat_tables(held, promote_options="default"))
                 del held[1:]
@@ -82,18 +91,7 @@ def renamed[T](measurements: Mapping[str, T], taken: Collection[str]) -> dict[st
     return {"source_" * clashes(name) + name: each for name, each in measurements.items()}
 
 
-def _opened(parts: Sequence[Path]) -> Iterator[pq.ParquetFile]:
+def _opened(parts: Sequence[Path]) -> Iterator[pa.RecordBatchStreamReader]:
     for part in parts:
         with part.open("rb") as file:  # Arrow takes some paths for addresses, and refuses others
-            yield pq.ParquetFile(file, pre_buffer=False)
-
-
-@contextmanager
-def _writing(path: Path, schema: pa.Schema) -> Iterator[pq.ParquetWriter]:
-    repetitive = [name for name in ("candidate", "type", "fault") if name in schema.names]
-    with (
-        atomic(path) as draft,
-        draft.open("wb") as file,
-        pq.ParquetWriter(file, schema, compression="zstd", use_dictionary=repetitive) as writer,
-    ):
-        yield writer
+            yield pa.ipc.open_stream(file)

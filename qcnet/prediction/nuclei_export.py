@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from numpy.typing import NDArray
 
 from qcnet.core.files import atomic
 from qcnet.core.geometry import Box, Grid
-from qcnet.formats.geoparquet_writer import join_tables, write_nuclei
+from qcnet.formats.geoparquet_writer import join_tables, write_nuclei, write_part
 from qcnet.formats.qupath_writer import join_features, write_features
 from qcnet.imaging.overlay import colour
 from qcnet.nuclei.candidate import readable_nuclei
@@ -182,7 +183,7 @@ class _Judged(BlockExport):
                 "fault": pa.array(_FAULT_NAMES).take(self.fault * (self.confidence < 0.5)),
                 "kept": self.kept,
             }
-            _write_table(self._part("verdicts.parquet", totals), verdicts)
+            write_part(self._part("verdicts.parquet", totals), pa.table(verdicts))
         for index in np.unique(self.candidate[self.kept]).tolist():
             rows = self.kept & (self.candidate == index)
             yield index, nuclei[rows], self.confidence[rows]
@@ -237,23 +238,24 @@ def write_missed(path: Path, decisions: Decisions, verdicts: Verdicts) -> None:
     likely = np.append(decisions.usable, False)[decisions.patches_at(centres)] & (count > 0.5)
     row, candidate = np.nonzero(missed_by & likely[:, None])
     columns = {"candidate": pa.array(decisions.task.classes).take(candidate), "x": centres[row, 0]}
-    _write_table(path, columns | {"y": centres[row, 1], "confidence": count[row].clip(max=1)})
+    columns |= {"y": centres[row, 1], "confidence": count[row].clip(max=1)}
+    with atomic(path) as draft, draft.open("wb") as file:
+        pq.write_table(pa.table(columns), file, compression="zstd")
 
 
-def join_blocks(blocks: Sequence[BlockTotals], folder: Path) -> BlockTotals:
-    """Join the blocks' parts into the slide's files, and add up their totals."""
+def added(blocks: Sequence[BlockTotals]) -> BlockTotals:
+    """The totals of them all."""
     total = BlockTotals()
     for block in blocks:
         total.kept.update(block.kept)
         total.types.update(block.types)
         total.sizes += block.sizes
         total.truth = {n: each + total.truth.get(n, Tally()) for n, each in block.truth.items()}
-    for name in blocks[0].parts if blocks else ():
-        join = join_features if name.endswith(".geojson") else join_tables
-        join([block.parts[name] for block in blocks], folder / name)
     return total
 
 
-def _write_table(path: Path, columns: Mapping[str, object]) -> None:
-    with atomic(path) as draft, draft.open("wb") as file:
-        pq.write_table(pa.table(columns), file, compression="zstd")
+def joins(blocks: Sequence[BlockTotals], folder: Path) -> Iterator[Callable[[], None]]:
+    """For each of the slide's files, a task that joins the blocks' parts of it."""
+    for name in blocks[0].parts if blocks else ():
+        join = join_features if name.endswith(".geojson") else join_tables
+        yield partial(join, [block.parts[name] for block in blocks], folder / name)

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 from functools import partial
 from importlib.metadata import version
-from typing import NamedTuple
+from operator import call
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from qcnet.active.accuracy import Evidence
 from qcnet.core.background import in_background
 from qcnet.core.errors import SlideError
 from qcnet.core.files import digest, fingerprint
-from qcnet.core.parallel import parallel_map, worker_count
+from qcnet.core.parallel import parallel_map, too_brief, worker_count
 from qcnet.core.progress import bar, say
 from qcnet.core.records import SlideEntry, Status
 from qcnet.learn.model import Model
@@ -24,6 +25,7 @@ from qcnet.prediction.isolation import isolating
 from qcnet.prediction.nuclei_export import (
     BlockExport,
     Destination,
+    joins,
     judged_blocks,
     patchwise_blocks,
     write_missed,
@@ -43,7 +45,7 @@ from qcnet.study.study import Study
 _GROUP_SLIDES = 128
 _BATCH_PATCHES = 5000
 """One batch of slides is merged and written while the next is read and scored."""
-_PATCHES_WORTH_PROCESSES = 300
+_PATCHES_WORTH_PROCESSES = 4000
 
 _SHAPING = ("patch_px", "metric", "region_field", "check_alignment", "nuclei")
 """The settings that change a slide's outputs, besides the policy and those behind its sources."""
@@ -129,27 +131,30 @@ class Pipeline:
 
     def _export(self, model: Model, batch: Sequence[_Decided]) -> None:
         settings, policy = self._plan.settings, self._plan.policy
-        brief = sum(len(each.slide) for each in batch) < _PATCHES_WORTH_PROCESSES
+        brief = too_brief(sum(len(e.slide) for e in batch), _PATCHES_WORTH_PROCESSES, settings.pool)
         choose = partial(self._select, model)
         selected = list(parallel_map(choose, batch, "Selecting", settings.workers, threads=True))
         blocks = [block for _, blocks in selected for block in blocks]
-        written = parallel_map(BlockExport.write, blocks, "Merging nuclei", settings.pool, brief)
-        totals = defaultdict(list)
-        for block, each in zip(blocks, written, strict=True):
-            totals[block.to.sources.entry.id].append(each)
         exports = [
             SlideExport(
                 slide,
                 decisions,
                 estimated,
-                totals[slide.id],
                 policy,
                 SlideResults(self._out, slide.id),
                 self._keys[slide.id],
             )
             for (slide, decisions, _), (estimated, _) in zip(batch, selected, strict=True)
         ]
-        for summary in parallel_map(SlideExport.write, exports, "Writing", settings.pool, brief):
+        tasks: list[Callable[[], Any]] = [*(e.draw for e in exports), *(b.write for b in blocks)]
+        done = list(parallel_map(call, tasks, "Merging nuclei", settings.pool, brief))
+        totals = defaultdict(list)
+        for block, each in zip(blocks, done[len(exports) :], strict=True):
+            totals[block.to.sources.entry.id].append(each)
+        tasks = [join for e in exports for join in joins(totals[e.slide.id], e.results.folder)]
+        list(parallel_map(call, tasks, "Writing", settings.pool, threads=True))
+        for export, doubt in zip(exports, done, strict=False):
+            summary = export.finish(totals[export.slide.id], doubt)
             if summary.message:
                 say(f"Slide {summary.slide} is {summary.status}: {summary.message}")
             if summary.resolution_doubt:

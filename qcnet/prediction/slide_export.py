@@ -19,7 +19,7 @@ from qcnet.imaging.overlay import colour
 from qcnet.nuclei.polygonise import polygonise
 from qcnet.prediction.decisions import LABEL, NOTHING, NOVELTY, STAIN, Decisions
 from qcnet.prediction.estimates import Estimated
-from qcnet.prediction.nuclei_export import BlockTotals, join_blocks
+from qcnet.prediction.nuclei_export import BlockTotals, added
 from qcnet.prediction.results import SlideResults
 from qcnet.prediction.settings import Policy
 from qcnet.prediction.summary import AREA, DENSITY, EMPTY, OK, PARTIAL, RESULT, Summary, quartiles
@@ -35,23 +35,21 @@ _ENOUGH_NUCLEI = 20  # for their median area to describe the slide
 
 @dataclass(frozen=True)
 class SlideExport:
-    """The last step for one slide.
+    """One slide's files, other than its nuclei, and its summary.
 
     Attributes:
         key: Covers all that the outputs are made from.
-        blocks: What came of each block of its nuclei, if any were read.
     """
 
     slide: TiledSlide
     decisions: Decisions
     estimated: Estimated
-    blocks: Sequence[BlockTotals]
     policy: Policy
     results: SlideResults
     key: str
 
-    def write(self) -> Summary:
-        """Write the slide's outputs, and then the record that vouches for them."""
+    def draw(self) -> str:
+        """Write the slide's maps. Returns any doubt about its resolution, which reads it too."""
         folder, decisions = self.results.folder, self.decisions
         reader = self.slide.sources.open().slide
         colours = decisions.colours(self.policy.uncertain_above)
@@ -63,8 +61,12 @@ class SlideExport:
             _write_usable(folder / "usable.geojson", decisions, qupath_frame(reader))
         else:
             _write_class_map(folder / "classes.png", decisions)
-        summary = self._summary(join_blocks(self.blocks, folder), reader.bounds)
-        self.results.finish(self.key, summary)
+            return ""  # that is judged from nuclei, so only where those are the subject
+        return resolution_doubt(reader, self.slide.corners[decisions.unusable == ""]) or ""
+
+    def finish(self, blocks: Sequence[BlockTotals], doubt: str) -> Summary:
+        """Write the record that vouches for all the outputs, given what came of any blocks."""
+        self.results.finish(self.key, summary := self._summary(added(blocks), doubt))
         return summary
 
     def _write_thumbnails(self, colours: NDArray[np.uint8]) -> None:
@@ -87,10 +89,11 @@ class SlideExport:
         scale = mpp[0] * grid.patch_width / side, mpp[1] * grid.patch_height / side
         write_pyramid(folder / "heatmap.tif", pixels, scale)
 
-    def _summary(self, totals: BlockTotals, bounds: Box) -> Summary:
+    def _summary(self, totals: BlockTotals, doubt: str) -> Summary:
         slide, decisions, estimated = self.slide, self.decisions, self.estimated
         task, usable, scores = decisions.task, decisions.usable, decisions.scores
-        mm2 = slide.tissue * patch_mm2(slide, None if task.candidates else bounds)
+        bounds = None if task.candidates else slide.sources.open().slide.bounds
+        mm2 = slide.tissue * patch_mm2(slide, bounds)
         tissue, usable_mm2, class_mm2 = (
             float(mm2.sum()),
             float(mm2[usable].sum()),
@@ -123,7 +126,7 @@ class SlideExport:
             *outcome(decisions.status),
             patches=len(slide),
             mpp=float(np.mean(slide.mpp)),
-            resolution_doubt=self._resolution_doubt() or "",
+            resolution_doubt=doubt,
             tissue_mm2=tissue,
             usable_mm2=usable_mm2,
             lost_mm2=_lost_mm2(decisions, mm2) if task.candidates else {},
@@ -141,13 +144,6 @@ class SlideExport:
             examples=estimated.examples,
             evidence=estimated.evidence,
         )
-
-    def _resolution_doubt(self) -> str | None:
-        """It is judged from nuclei, so only where those are the subject and can be seen."""
-        if not self.decisions.task.candidates:
-            return None
-        reader = self.slide.sources.open().slide
-        return resolution_doubt(reader, self.slide.corners[self.decisions.unusable == ""])
 
 
 def outcome(statuses: NDArray[np.uint8]) -> tuple[str, str]:

@@ -3,16 +3,26 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from qcnet.core.background import in_background
 from qcnet.core.errors import SlideError
 from qcnet.core.geometry import REFERENCE_MPP, Box, Grid
 from qcnet.core.memory import keeping_freed_memory
-from qcnet.core.parallel import Workers, parallel_map, torch_threads_divided, worker_count
+from qcnet.core.parallel import (
+    Workers,
+    parallel_map,
+    too_brief,
+    torch_threads_divided,
+    worker_count,
+)
+from qcnet.core.progress import bar
 from qcnet.core.records import PATCH_SIDE, Patches
 from qcnet.imaging.resize import resize
 from qcnet.nuclei.nuclei import Nuclei
@@ -26,7 +36,9 @@ from qcnet.slides.masks import nuclei_in
 from qcnet.study.cache import Encoder, Values
 from qcnet.study.slide import OpenSources, Sources, TiledSlide
 
-_BLOCKS_WORTH_PROCESSES = 24
+_BLOCKS_WORTH_PROCESSES = 320
+_BLOCKS_PER_CORE = 6
+"""Are judged at a time, while the network goes on to the next."""
 
 
 @dataclass(frozen=True)
@@ -44,24 +56,30 @@ class InstanceEncoder(Encoder):
         return VERSION, self.weights.key
 
     def prepare(self, slides: Sequence[TiledSlide], workers: Workers) -> None:
-        """Run the network over all the tissue, and then judge it in workers that need no torch."""
+        """Run the network over the tissue, and judge behind it in workers that need no torch."""
         blocks: list[Block] = []
-        tiles: dict[Path, tuple[Block, Box]] = {}
         for slide in slides:
             with suppress(SlideError):  # `extract` will meet it again, and report it
                 own = Block.holding(slide.sources, slide.grid, self.weights, slide.corners)
-                for block in (each for each in own if not each.path.exists()):
-                    belief = block.tiles()
-                    tiles |= {belief.path(t): (block, t) for t in block.tiles_needed(belief)}
-                    blocks.append(block)
-        if missing := [task for path, task in tiles.items() if not path.exists()]:
-            from qcnet.learn.devices import suits_threads
+                blocks += [block for block in own if not block.path.exists()]
+        count, brief = (
+            worker_count(workers),
+            too_brief(len(blocks), _BLOCKS_WORTH_PROCESSES, workers),
+        )
+        at_a_time = len(blocks) + 1 if isinstance(workers, str) else _BLOCKS_PER_CORE * count
+        with (
+            bar("Judging nuclei", len(blocks)) as advance,
+            keeping_freed_memory(),
+            in_background(count) as behind,
+        ):
 
-            threads = min(worker_count(workers), len(missing))
-            with torch_threads_divided(threads), keeping_freed_memory():
-                list(parallel_map(_believe, missing, "Finding nuclei", workers, suits_threads()))
-        brief = len(blocks) < _BLOCKS_WORTH_PROCESSES
-        list(parallel_map(_judge, blocks, "Judging nuclei", workers, brief))
+            def judge(some: Sequence[Block]) -> None:
+                for _ in parallel_map(_judge, some, None, workers, brief):
+                    advance(1)
+
+            for some in batched(blocks, at_a_time, strict=False):
+                _form_tiles(some, workers, None if len(some) < len(blocks) else "Finding nuclei")
+                behind(partial(judge, some))
 
     def extract(
         self, sources: OpenSources, windows: Sequence[Box]
@@ -103,6 +121,19 @@ class InstanceEncoder(Encoder):
     def embeddings(self, values: Values, metric: str) -> Values:
         """(N, K, `size`), with the estimate of that metric first."""
         return np.delete(values["candidates"], 1 if metric == "pq" else 0, axis=-1)
+
+
+def _form_tiles(blocks: Sequence[Block], workers: Workers, description: str | None) -> None:
+    tiles: dict[Path, tuple[Block, Box]] = {}
+    for block in blocks:
+        with suppress(SlideError):
+            belief = block.tiles()
+            tiles |= {belief.path(tile): (block, tile) for tile in block.tiles_needed(belief)}
+    if missing := [task for path, task in tiles.items() if not path.exists()]:
+        from qcnet.learn.devices import suits_threads
+
+        with torch_threads_divided(min(worker_count(workers), len(missing))):
+            list(parallel_map(_believe, missing, description, workers, suits_threads()))
 
 
 def _believe(task: tuple[Block, Box]) -> None:

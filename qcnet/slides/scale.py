@@ -87,11 +87,12 @@ def _spots(image: NDArray[np.float32]) -> NDArray[np.float64]:
         blurred = cv2.GaussianBlur(blurred, (0, 0), math.sqrt(sigma**2 - before**2))
         xx, yy, xy = (cv2.Sobel(blurred, -1, *order, ksize=1) for order in ((2, 0), (0, 2), (1, 1)))
         determinant = cv2.multiply(xx, yy) - cv2.multiply(xy, xy, scale=1 / 16)
-        plane[:] = np.sqrt(determinant.clip(0)) * sigma**2
-        plane[xx > 0] = 0  # a pale spot
-    nearby = np.stack([cv2.dilate(plane, np.ones((3, 3))) for plane in strength])
-    highest = np.max([nearby[:-2], nearby[1:-1], nearby[2:]], axis=0).clip(_FAINTEST)
-    scale, y, x = np.nonzero(strength[1:-1] >= highest)
+        np.sqrt(determinant.clip(0) * (xx <= 0), out=plane)  # a pale spot has none
+        plane *= sigma**2
+    highest = np.maximum(np.maximum(strength[:-2], strength[1:-1]), strength[2:])
+    nearby = np.stack([cv2.dilate(plane, np.ones((3, 3))) for plane in highest])
+    peaks = np.flatnonzero((strength[1:-1] >= nearby) & (nearby >= _FAINTEST))
+    scale, y, x = np.unravel_index(peaks, nearby.shape)
     below, peak, above = (strength[scale + each, y, x] for each in range(3))
     between = (below - above) / (2 * (below + above - 2 * peak).clip(max=-1e-9))
     return np.stack([_SIGMAS_PX[1] * _STEP ** (scale + between), peak])

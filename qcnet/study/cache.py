@@ -19,7 +19,13 @@ from qcnet.core.disk_cache import save_array
 from qcnet.core.errors import SlideError
 from qcnet.core.files import atomic, digest
 from qcnet.core.geometry import Box, Grid
-from qcnet.core.parallel import Workers, parallel_map, torch_threads_divided, worker_count
+from qcnet.core.parallel import (
+    Workers,
+    parallel_map,
+    too_brief,
+    torch_threads_divided,
+    worker_count,
+)
 from qcnet.core.records import Patches, Status
 from qcnet.core.shared import Shared
 from qcnet.study.slide import OpenSources, Sources, TiledSlide
@@ -29,7 +35,6 @@ NETWORK_SHARD_PATCHES = 64
 """A network takes seconds over a shard, and cores stand idle while the last ones finish."""
 _BATCH_PATCHES = 16
 _PATCHES_WORTH_PROCESSES = 4000
-"""Divided by the workers, since the more threads there are, the longer each waits for Python."""
 _IN_MEMORY_BYTES = 2048
 """Values up to this size are read once and kept. Larger ones, such as pixels, stay on disk."""
 
@@ -147,7 +152,7 @@ class PatchTable:
         if lacking := {shard.sources.entry.id for shard in missing}:
             extractor.prepare([slide for slide in slides if slide.id in lacking], workers)
         patches = sum(len(shard.corners) for shard in missing)
-        brief = patches < _PATCHES_WORTH_PROCESSES // min(worker_count(workers), 8)
+        brief = too_brief(patches, _PATCHES_WORTH_PROCESSES, workers)
         threads = bool(missing) and not isinstance(workers, str) and (extractor.in_threads or brief)
         with shared, torch_threads_divided(min(worker_count(workers), len(missing))):
             problems = parallel_map(

@@ -1,5 +1,6 @@
 import io
 import json
+import shutil
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -18,13 +19,14 @@ def test_parts_with_different_measurements_join_into_one_table(tmp_path):
     boxes = shapely.box([100, 200.25, 300], 0, [110, 210.25, 310], 8)
     parts = [tmp_path / f".{number}.partial" for number in range(3)]
     write_nuclei(parts[0], Nuclei.of(), {"candidate": [], "area_um2": [], "confidence": []})
-    assert read(parts[0]).equals(COLUMNS.empty_table())
+    join_tables([shutil.copy(parts[0], tmp_path / "copy")], path := tmp_path / "nuclei.parquet")
+    assert read(path).equals(COLUMNS.empty_table())
     first = Nuclei.of(boxes[:2], ["7", "8"], ["tumeur é", ""], {"confidence": [0.9, np.nan]})
     chances = np.float32([0.25, np.nan])
     write_nuclei(parts[1], first, {"candidate": ["a", "b"], "area_um2": 5.0, "confidence": chances})
     second = Nuclei.of(boxes[2:], "9", "1", {"Area µm^2": [3]})
     write_nuclei(parts[2], second, {"candidate": "b", "area_um2": [6.0], "confidence": 0.5})
-    join_tables(parts, path := tmp_path / "nuclei.parquet")
+    join_tables(parts, path)
     assert list(tmp_path.iterdir()) == [path]
     assert list(read(path).to_pydict().items()) == [
         ("candidate", ["a", "b", "b"]),
