@@ -11,6 +11,8 @@ import sys
 from collections.abc import Sequence
 from types import FrameType
 
+from qcnet.core.memory import share_one_heap
+
 _INTERRUPTED = "qcnet: Interrupted. The same command carries on from here.\n"
 _SHOW_CURSOR = "\x1b[?25h"
 
@@ -24,6 +26,7 @@ def program() -> int:
     os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     # The cycle collector's passes over all that torch has made take a second, at import and exit.
     gc.set_threshold(50_000)
+    share_one_heap()
     try:
         return main()
     finally:

@@ -6,9 +6,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 
-import numpy as np
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -3, -4, -8  # of glibc's mallopt
 
-_TRIM_THRESHOLD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -3, -4  # the options of glibc's mallopt
+
+def share_one_heap() -> None:
+    """Have glibc serve all threads from one heap, for good. Elsewhere this does nothing.
+
+    A thread's own heap comes in parts of 64 MB, each returned to the system once it is free. A
+    network's passes then fault in twice the pages, and the peak is a third higher.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_ARENA_MAX, 1)
 
 
 @cache
@@ -18,7 +26,7 @@ def reuse_freed_memory() -> None:
     It returns to the system whatever exceeds twice the largest block it has seen freed, up to
     32 MB. A loop over images of a few MB then spends a third of its time on page faults.
     """
-    np.empty(31 << 20, np.uint8)
+    bytes(31 << 20)
 
 
 @contextmanager
