@@ -1,18 +1,18 @@
 """The audit of nuclei and fields, repeated on images with reference nuclei: coverage and width.
 
 Each key press and each click is one answer. Plain sampling draws the result's nuclei with equal
-chances and uses no model. The images must be small enough to be matched whole.
+chances, uses no model and takes Wilson's interval.
+The images must be small enough to be matched whole.
 """
 
 import argparse
 import tempfile
-from collections import Counter
 
 import numpy as np
 from scipy.optimize import brentq
 
 from qcnet.active.accuracy import RESULT, Accuracy
-from qcnet.active.audit import share_interval
+from qcnet.active.estimation import Interval
 from qcnet.active.loop import Loop
 from qcnet.active.probes import Prober
 from qcnet.active.strategies import Random
@@ -54,15 +54,13 @@ class Reference:
         return Mark(probe, clicks=tuple(map(tuple, self.centres[inside & ~self.matched])))
 
 
-def audited(prober, references, names, answers, kinds, seed):
-    probes = prober.ask(answers, (), 1, kinds, np.random.default_rng(seed))
+def audited(prober, references, names, answers, aim, kinds, seed):
     marks, spent = [], 0
-    for probe in probes:
+    for probe in prober.ask(answers, (), aim, kinds, np.random.default_rng(seed)):
         if spent < answers:
             marks.append(references[probe.slide].answer(probe))
             spent += marks[-1].cost
-    frames = Counter((each.probe.kind, each.probe.frame) for each in marks)
-    return Accuracy.weighed(prober.evidence(marks), names, frames)
+    return Accuracy.weighed(prober.evidence(marks), names, [each.probe for each in marks])
 
 
 def summary(intervals, truth):
@@ -74,7 +72,8 @@ def summary(intervals, truth):
 
 
 def main(options, folder):
-    study = Study.open(options.manifest, folder, StudySettings(workers=options.workers))
+    settings = StudySettings(patch_px=options.patch_px, workers=options.workers)
+    study = Study.open(options.manifest, folder, settings)
     loop = Loop(Scorer(weights=options.weights).data(study, TrainerSettings()), Random())
     prober, names = Prober(loop), study.classes
     references = {}
@@ -84,29 +83,30 @@ def main(options, folder):
     found, right, true = sum(each.counts for each in references.values()).T
     truths = np.array([right / found, right / true, 2 * right / (found + true)]).T
 
-    def repeated(prober, kinds):
+    def repeated(aim, *kinds):
         seeds = range(options.runs)
-        return [audited(prober, references, names, options.answers, kinds, s) for s in seeds]
+        return [audited(prober, references, names, options.answers, aim, kinds, s) for s in seeds]
 
-    runs = repeated(prober, ("nucleus", "field"))
-    nuclei, fields = np.mean([(each.nuclei, each.fields) for each in runs], axis=0)
-    print(f"{options.answers} answers: {nuclei:.0f} nuclei, {fields:.0f} fields and their clicks")
-    print(f"{'':<24}{'truth':>7}{'coverage':>10}{'±':>7}{'bias':>8}")
-    for name, truth in zip((RESULT, *names), truths, strict=True):
-        for k, figure in enumerate(("precision", "recall", "F1")):
-            cover, half, bias = summary([each.sets[name][k] for each in runs], truth[k])
-            title = f"{name or 'result'} {figure}"
-            print(f"{title:<24}{truth[k]:>7.3f}{cover:>10.1%}{half:>7.3f}{bias:>+8.3f}", flush=True)
-
-    print(f"\nThe result's precision from {options.answers} nuclei, against plain sampling")
-    for others in (0.25, 0.01):
-        runs, truth = repeated(Prober(loop, others), ("nucleus",)), truths[0, 0]
-        cover, half, _ = summary([each.sets[RESULT].precision for each in runs], truth)
-        plain = brentq(lambda n, p, h: np.ptp(share_interval(p, n)) / 2 - h, 2, 1e6, (truth, half))
+    for aim, sets in (("result", [RESULT]), ("candidates", [RESULT, *names])):
+        runs = repeated(aim, "nucleus", "field")
+        nuclei, fields, answers = np.mean([(r.nuclei, r.fields, r.answers) for r in runs], axis=0)
         print(
-            f"  {others:.0%} spent on other nuclei: ±{half:.3f}, coverage {cover:.1%}; plain "
-            f"sampling needs {plain:.0f}, {plain / options.answers:.2f} times as many"
+            f"\nOf the {aim}: {answers:.0f} answers, to {nuclei:.0f} nuclei and {fields:.0f} fields"
         )
+        print(f"{'':<24}{'truth':>7}{'coverage':>10}{'±':>8}{'bias':>8}")
+        for name, truth in zip(sets, truths, strict=False):
+            for k, figure in enumerate(("precision", "recall", "F1")):
+                cover, half, bias = summary([each.sets[name][k] for each in runs], truth[k])
+                title = f"{name or 'result'} {figure}"
+                print(f"{title:<24}{truth[k]:>7.3f}{cover:>10.1%}{half:>8.4f}{bias:>+8.3f}")
+
+    runs, truth = repeated("result", "nucleus"), truths[0, 0]
+    cover, half, _ = summary([each.sets[RESULT].precision for each in runs], truth)
+    plain = brentq(lambda n: Interval.of(truth, truth * (1 - truth) / n).half_width - half, 9, 1e6)
+    print(
+        f"\nThe result's precision from {options.answers} nuclei: ±{half:.4f}, coverage "
+        f"{cover:.1%}. Plain sampling needs {plain:.0f}, {plain / options.answers:.2f}× as many."
+    )
 
 
 if __name__ == "__main__":
@@ -114,6 +114,7 @@ if __name__ == "__main__":
     parser.add_argument("manifest")
     parser.add_argument("--answers", type=int, default=300)
     parser.add_argument("--runs", type=int, default=200)
+    parser.add_argument("--patch_px", type=int)
     parser.add_argument("--weights")
     parser.add_argument("--workers", type=int)
     parser.add_argument("--out", help="A study's folder, to keep its cache between calls.")

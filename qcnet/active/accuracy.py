@@ -1,8 +1,4 @@
-"""Precision, recall and F1, measured from a random sample of nuclei and fields.
-
-Each total is the model's over the whole cohort, plus the weighted sum of its errors in the sample.
-So a good model narrows the interval, and a bad one widens it but does not bias the figure.
-"""
+"""Precision, recall and F1, measured from a random sample of nuclei and fields."""
 
 import math
 from collections import Counter
@@ -13,34 +9,24 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from qcnet.active.audit import share_interval
+from qcnet.active.estimation import Floats, Interval, Total, deviation
 from qcnet.nuclei.verdicts import Verdict, Verdicts
-from qcnet.study.labels import FIELD, NUCLEUS, Frame, LabelStore
-from qcnet.study.marks import Fields, Mark
+from qcnet.study.labels import FIELD, NUCLEUS, LabelStore
+from qcnet.study.marks import Fields, Mark, Probe
 from qcnet.study.sampling import population
 from qcnet.study.slide import TiledSlide
 
 RESULT = ""
 """Among the candidates' names, the merged nuclei."""
-
-type Floats = NDArray[np.float64]
+SHARED_WORTH = 0.5
+"""What a draw among all the candidates' nuclei counts for in the result's figures. Fields come
+this much less often among such draws, so that both kinds weigh each day's result alike."""
 
 _FEWEST_NUCLEI, _FEWEST_FIELDS = 10, 5
 _CAUGHT_UP = 0.25
 """A slide that was open to a smaller share of the draws is not yet measured."""
 _EMPTY_FIELD = 0.5
 """In nuclei: a field where the model expects none may still hold some."""
-
-
-class Interval(NamedTuple):
-    """A measured share, with its 95% interval."""
-
-    value: float
-    low: float
-    high: float
-
-    def __str__(self) -> str:
-        return f"{self.value:.2f} ({self.low:.2f} to {self.high:.2f})"
 
 
 class Measured(NamedTuple):
@@ -57,19 +43,19 @@ class Evidence:
 
     Attributes:
         population: As `sampling.population`. Only the draws from all of it count.
-        found, right: For the result and then each candidate, its nuclei and how many the model
-            expects to be right.
+        found, right, deviations: For the result and then each candidate, its nuclei, how many the
+            model expects to be right, and the sum of `deviation` over them.
         true, field_count: The true nuclei that it expects, and the fields that they lie in.
-        nuclei: For each audited one: its chance of being drawn, whether it is right, the model's
-            error on it then if it was in that day's result, its confidence now, and whether it is
-            in each set.
-        fields: For each audited one: its chance of being drawn, the true nuclei that the answer
-            implies, how many the model expects, and the clicks.
+        nuclei, fields: A row for each audited one, down the slide, from its `Probe.draw` and
+            `of_result`. A nucleus's goes on with whether it is right, the model's error on it then
+            if it was in that day's result, and its outline's confidence now in each set, or -1. A
+            field's has the true nuclei that the answer implies and the model expects, and clicks.
     """
 
     population: list[str]
     found: list[int]
     right: list[float]
+    deviations: list[float]
     true: float
     field_count: int
     nuclei: list[list[float]]
@@ -90,30 +76,31 @@ class Evidence:
         counted, places = inside[slide.indices(verdicts.centres)], verdicts.expected
         sets = np.array([kept, *(verdicts.candidate == k for k in range(len(names)))]) & counted
         true = places.counts * inside[slide.indices(places.centres)]
-        nuclei, fields, whole = [], [], population(slide)
-        for mark in marks:
+        nuclei, fields, whole, same = [], [], population(slide), originals(verdicts, kept)
+        for mark in sorted(marks, key=lambda each: (each.probe.box.y, each.probe.box.x)):
             probe, box = mark.probe, mark.probe.box
             if probe.slide != slide.id or probe.draw is None or not whole <= (probe.frame or set()):
                 continue
             point = (box.x, box.y) if probe.kind == FIELD else probe.nuclei[0].centre
             if not inside[slide.indices(np.array([point]))[0]]:
                 continue
+            drawn = probe.draw, float(probe.of_result)
             if probe.kind == FIELD:
                 within = (places.centres >= box[:2]) & (places.centres < box.corners[2:])
                 clicks, expected = len(mark.clicks), float(true[within.all(axis=1)].sum())
-                fields.append([probe.draw, probe.expected + clicks, expected, clicks])
+                fields.append([*drawn, probe.expected + clicks, expected, clicks])
                 continue
             row = probe.nuclei[0].row(verdicts, names)
-            now = (
-                [0] * (1 + len(sets)) if row is None else [verdicts.confidence[row], *sets[:, row]]
-            )
+            copies = np.flatnonzero(same == (-1 if row is None else same[row]))
+            now = np.where(sets[:, copies], verdicts.confidence[copies], -1).max(axis=1, initial=-1)
             right = mark.verdict == Verdict.RIGHT
             error = probe.kept * (right - probe.expected)
-            nuclei.append([probe.draw, *map(float, (right, error, *now))])
+            nuclei.append([*drawn, *map(float, (right, error, *now))])
         return cls(
             sorted(whole),
             sets.sum(axis=1).tolist(),
             [float(verdicts.confidence[each].sum(dtype=float)) for each in sets],
+            [float(deviation(verdicts.confidence[each]).sum()) for each in sets],
             float(true.sum(dtype=float)),
             int(Fields(slide).real.reshape(len(slide), -1)[inside[:-1]].sum()) if len(slide) else 0,
             nuclei,
@@ -126,6 +113,15 @@ class Evidence:
     @classmethod
     def restored(cls, stored: Mapping[str, Any]) -> Self:
         return cls(**stored)
+
+
+def originals(verdicts: Verdicts, kept: NDArray[np.bool_]) -> NDArray[np.intp]:
+    """For each nucleus, one row for all with its very outline: the result's, if that has it."""
+    first, second, iou, _ = verdicts.overlaps
+    first, second, count = first[iou >= 1], second[iou >= 1], len(verdicts)
+    ranks = np.arange(count) + count * ~kept
+    np.minimum.at(ranks, np.r_[first, second], ranks[np.r_[second, first]])
+    return ranks % max(count, 1)
 
 
 @dataclass(frozen=True)
@@ -152,57 +148,64 @@ class Accuracy:
         """From each slide's evidence, and the store whose answers are in it."""
         history = store.history((NUCLEUS, FIELD))
         drawn = {
-            (each.said.place, each.said.draw): each.said for each in history if not each.undone
+            (each.said.place, each.said.draw): each.said
+            for each in history
+            if each.said.frame and not each.undone
         }
-        frames = Counter((said.kind, said.frame) for said in drawn.values() if said.frame)
-        return cls.weighed(evidence, names, frames)
+        return cls.weighed(evidence, names, [Mark.of(said, "").probe for said in drawn.values()])
 
     @classmethod
     def weighed(
-        cls,
-        evidence: Sequence[Evidence],
-        names: Sequence[str],
-        frames: Mapping[tuple[str, Frame], int],
+        cls, evidence: Sequence[Evidence], names: Sequence[str], drawn: Iterable[Probe]
     ) -> Self | None:
-        """As `of`, given how many questions of each kind were drawn from each set of slides."""
+        """As `of`, given every question of the audit that has an answer."""
+        frames = Counter((each.kind, each.of_result, each.frame or frozenset()) for each in drawn)
 
-        def draws(kind: str, slide: Evidence) -> int:
+        def draws(slide: Evidence, kind: str, of_result: float = 1, shared: float = 1) -> float:
+            """Those open to a slide, each counted at the worth of its aim."""
             own = set(slide.population)
-            return sum(n for (k, frame), n in frames.items() if k == kind and own <= frame)
+            return sum(
+                count * (of_result if alone else shared)
+                for (asked, alone, frame), count in frames.items()
+                if asked == kind and own <= frame
+            )
 
-        def sample(kind: str, width: int) -> Floats:
-            rows = [
-                [1 / (chance * draws(kind, slide)), *rest]
-                for slide in slides
-                for chance, *rest in (slide.fields if kind == FIELD else slide.nuclei)
-            ]
-            return np.array(rows, float).reshape(-1, width).T
+        def weights(kind: str, of_result: float = 1, shared: float = 1) -> Floats:
+            found: list[float] = []
+            for slide in slides:
+                count = draws(slide, kind, of_result, shared)
+                for chance, alone, *_ in slide.fields if kind == FIELD else slide.nuclei:
+                    worth = of_result if alone else shared
+                    found.append(worth and worth / (chance * count))
+            return np.array(found, float)
 
-        reached = [draws(NUCLEUS, each) for each in evidence]
+        reached = [draws(each, NUCLEUS) for each in evidence]
         least = max(1, _CAUGHT_UP * max(reached, default=0))
         slides = [each for each, count in zip(evidence, reached, strict=True) if count >= least]
-        weights, right, errors, confidence, *sets = sample(NUCLEUS, 5 + len(names))
-        if not len(weights):
+        if not (nuclei := [row for each in slides for row in each.nuclei]):
             return None
-        fields, true = sample(FIELD, 4), None
-        if fields.shape[1] >= _FEWEST_FIELDS and all(draws(FIELD, each) for each in slides):
-            true = _true_nuclei(slides, fields, weights * errors)
-        found = np.sum([each.found for each in slides], axis=0).tolist()
-        expected = np.sum([each.right for each in slides], axis=0)
-        measured = {
-            name: _measured(found[k], expected[k], weights * sets[k], right - confidence, true)
-            for k, name in enumerate([RESULT, *names])
-        }
-        counts = len(weights), fields.shape[1]
-        return cls(
-            measured, *counts, sum(counts) + int(fields[3].sum()), len(evidence) - len(slides)
-        )
+        _, _, right, errors, *confidences = np.array(nuclei).T
+        fields = np.reshape([row for each in slides for row in each.fields], (-1, 5))
+        of_result, true = weights(NUCLEUS, shared=SHARED_WORTH), None
+        of_candidates = weights(NUCLEUS, of_result=0) if len(names) > 1 else of_result
+        if len(fields) >= _FEWEST_FIELDS and all(draws(each, FIELD) for each in slides):
+            true = _true_nuclei(slides, weights(FIELD), fields, of_result * errors)
+        measured = dict.fromkeys([RESULT, *names], Measured())
+        for k, (name, confidence) in enumerate(zip(measured, confidences, strict=True)):
+            own = (of_candidates if k else of_result) * (confidence >= 0)
+            if np.count_nonzero(own) >= _FEWEST_NUCLEI:
+                sums = np.sum([(s.found[k], s.right[k], s.deviations[k]) for s in slides], axis=0)
+                total = Total.of(sums[1], sums[2], own, right - confidence, deviation(confidence))
+                measured[name] = _measured(sums[0], total, true)
+        counts = len(nuclei), len(fields)
+        answers = sum(counts) + int(fields[:, -1].sum())
+        return cls(measured, *counts, answers, len(evidence) - len(slides))
 
     def more_answers(self, half_width: float) -> int | None:
         """About how many more would bring the result's F1 to within this much either way."""
         if (f1 := self.sets[RESULT].f1) is None:
             return None
-        return max(0, math.ceil(self.answers * (((f1.high - f1.low) / 2 / half_width) ** 2 - 1)))
+        return max(0, math.ceil(self.answers * ((f1.half_width / half_width) ** 2 - 1)))
 
     def sentences(self, half_width: float = 0.03) -> list[str]:
         """The result's figures, in words."""
@@ -217,66 +220,36 @@ class Accuracy:
         ]
         if more := self.more_answers(half_width):
             found.append(f"About {more} more answers would bring F1 within ±{half_width:g}.")
+        if not any(any(each) for name, each in self.sets.items() if name != RESULT):
+            found.append("The candidates are not measured: that needs questions aimed at them.")
         if self.unreached:
             found.append(f"It says nothing of {self.unreached} slides added or changed since.")
         return found
 
 
-class _Total(NamedTuple):
-    """An estimate, each audited nucleus's part in its error, and the variance from the fields."""
-
-    value: float
-    parts: Floats
-    variance: float
-
-
-def _true_nuclei(slides: Sequence[Evidence], fields: Floats, errors: Floats) -> _Total:
+def _true_nuclei(
+    slides: Sequence[Evidence], weights: Floats, fields: Floats, errors: Floats
+) -> Total:
     """A field holds the clicks, and the right nuclei shown, which the audited ones correct."""
-    weights, implied, expected, _ = fields
-    total, sizes = sum(each.true for each in slides), expected + _EMPTY_FIELD
+    _, _, implied, expected, _ = fields.T
+    total = sum(each.true for each in slides)
     size = total + _EMPTY_FIELD * sum(each.field_count for each in slides)
-    weights = weights * size / (weights @ sizes)
-    excess = weights @ (implied - expected)
-    parts = weights * (implied - expected - excess / size * sizes)
-    variance = _variance(parts) + _unseen(weights) ** 2
-    return _Total(total + excess + errors.sum(), errors - errors.mean(), variance)
+    seen = Total.of(total, size, weights, implied - expected, expected + _EMPTY_FIELD)
+    return Total(seen.value + errors.sum(), errors - errors.mean(), len(errors), seen.variance)
 
 
-def _measured(
-    found: int, expected: float, weights: Floats, errors: Floats, true: _Total | None
-) -> Measured:
-    if (count := int(np.count_nonzero(weights))) < _FEWEST_NUCLEI:
-        return Measured()
-    weights = weights * found / weights.sum()
-    excess = weights @ errors
-    right = float(np.clip(expected + excess, 0, found))
-    parts, unseen = weights * (errors - excess / found), _unseen(weights)
+def _measured(found: float, right: Total, true: Total | None) -> Measured:
+    """The true count leans on the same audited nuclei as the right one, so their errors offset."""
 
-    def ratio(scale: float, denominator: float, of_true: float) -> Interval:
-        """`scale` times the right nuclei, over a sum that holds the true ones `of_true` times."""
-        value = min(scale * right / max(denominator, 1), 1)
-        own, variance = scale * parts, (scale * unseen) ** 2
-        if true and of_true:
-            own, variance = own - value * true.parts, variance + value**2 * true.variance
-        return _interval(value, (_variance(own, count) + variance) / max(denominator, 1) ** 2)
+    def share(scale: float, known: float, true: Total | None = None) -> Interval:
+        """`scale` times the right nuclei, over a known count and any true one."""
+        whole = max(known + (true.value if true else 0), 1)
+        value = min(scale * min(max(right.value, 0), found) / whole, 1)
+        parts, doubt = scale * right.parts, scale**2 * right.doubt
+        if true:
+            parts, doubt = parts - value * true.parts, doubt + value**2 * true.doubt
+        return Interval.of(value, Total(0, parts, right.count, doubt).variance / whole**2)
 
-    precision = ratio(1, found, 0)
     if true is None:
-        return Measured(precision)
-    return Measured(precision, ratio(1, true.value, 1), ratio(2, found + true.value, 1))
-
-
-def _variance(parts: Floats, count: int | None = None) -> float:
-    count = count or len(parts)
-    return float(parts @ parts) * count / (count - 2)  # as Student's t has, being itself estimated
-
-
-def _unseen(weights: Floats) -> float:
-    """Doubt of nearly one more mistake, or a sample with none would seem to prove the model."""
-    return 0.7 * float(weights @ weights / weights.sum())
-
-
-def _interval(value: float, variance: float) -> Interval:
-    edge = min(math.sqrt(variance), 0.5)
-    inner = min(max(value, edge), 1 - edge)
-    return Interval(float(value), *share_interval(value, inner * (1 - inner) / variance))
+        return Measured(share(1, found))
+    return Measured(share(1, found), share(1, 0, true), share(2, found, true))

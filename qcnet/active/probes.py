@@ -1,16 +1,19 @@
 """Choosing the questions about single nuclei and small fields, for the audit and to learn from."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property, lru_cache
 from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
 
-from qcnet.active.accuracy import Accuracy, Evidence
+from qcnet.active.accuracy import SHARED_WORTH, Accuracy, Evidence, originals
+from qcnet.active.estimation import Floats, deviation
 from qcnet.active.loop import Loop
+from qcnet.active.settings import Aim
 from qcnet.core.errors import EmptyPoolError, require
+from qcnet.core.files import digest
 from qcnet.core.geometry import Box
 from qcnet.core.progress import track
 from qcnet.core.records import ARTEFACT
@@ -25,9 +28,13 @@ from qcnet.study.splits import manifest_split
 type Flags = NDArray[np.bool_]
 
 _FIELD_SHARE = 0.3
-"""Of the questions. A field costs a few clicks, and tells of about as many nuclei."""
-_FLOOR = 0.1
-"""Added to the model's doubt, so that what it is sure of is audited too."""
+"""Of the questions that teach. A field costs a few clicks, and tells of about as many nuclei."""
+_FIELD_WEIGHT = 0.6
+"""What a missed nucleus costs F1, beside a wrong one: F1 / (2 - F1), at an F1 of 0.75."""
+_LEFT_OUT = 2
+"""To measure the candidates, at most so many nuclei that the result leaves out to one it keeps."""
+_GOLDEN = (5**0.5 - 1) / 2
+"""Any run of its multiples is spread evenly from 0 to 1, less their whole parts."""
 _MARGIN_UM = 12
 """A nucleus centred this far outside a field may still be the outline of one inside it."""
 _PATCHES_JUDGED_AT_ONCE = 2000
@@ -38,22 +45,16 @@ _TRIES = 8
 
 
 class Prober:
-    """Asks about the nuclei that a loop's present model has judged.
+    """Asks about the nuclei that a loop's present model has judged."""
 
-    Args:
-        others: The share of audited nuclei drawn from those that the result leaves out. They
-            measure the candidates, and the rest the result.
-    """
-
-    def __init__(self, loop: Loop, others: float = 0.25):
+    def __init__(self, loop: Loop):
         model = loop.model
         require(
             model and model.judges_nuclei,
             "This model does not judge single nuclei. Use the scorer, or ask about patches.",
         )
-        require(0 < others < 1, f"others is {others}. It must lie between 0 and 1.")
         assert model is not None
-        self._loop, self._model, self._others = loop, model, others
+        self._loop, self._model = loop, model
         self._study, self._store = loop.study, loop.data.store
         self._slides = [each for each in loop.study.slides if len(each) and not each.entry.earlier]
         self._frame = frozenset[str]().union(*map(population, self._slides))
@@ -67,30 +68,30 @@ class Prober:
         self,
         count: int,
         exclude: Collection[object] = (),
-        audit_share: float | None = None,
+        aim: Aim = "teach",
         kinds: Sequence[str] = (NUCLEUS, FIELD),
         rng: np.random.Generator | None = None,
+        audit_share: float = 0,
     ) -> list[Probe]:
         """Up to `count` new questions, less those whose keys are excluded.
 
         Raises:
             EmptyPoolError: There are none.
         """
-        share = self._loop.audit_share if audit_share is None else audit_share
-        seed = [self._loop.data.seed, self._store.revision(), len(exclude)]
-        rng = rng or np.random.default_rng(seed)
-        odds = np.array([_FIELD_SHARE if kind == FIELD else 1 - _FIELD_SHARE for kind in kinds])
-        drawn = rng.choice(kinds, count, p=odds / odds.sum()).tolist()
-        plan = list(zip(drawn, (rng.random(count) < share).tolist(), strict=True))
+        # The audit may ask again what was asked to teach, or those would be missing from it.
         answered = [each.probe for each in marks(self._study, self._store)]
-        taken, found = set(exclude), {}
-        for kind, audit in sorted(set(plan), key=lambda each: (not each[1], each[0])):
-            # The audit may ask again what the strategy chose, or those would be missing from it.
-            known = {each.key for each in answered if each.audit or not audit}
-            probes = self._new(kind, audit, plan.count((kind, audit)), taken | known, rng)
-            found[kind, audit] = iter(probes)
-            taken |= {each.key for each in probes}
-        if not (asked := [probe for each in plan for probe in islice(found[each], 1)]):
+        answered = [each for each in answered if each.audit or aim == "teach"]
+        taken = {*exclude, *(each.key for each in answered)}
+        seed = [self._loop.data.seed, int(digest(sorted(self._frame)), 16)]
+        # Each call carries on from the last, so that together they are spread as evenly as one.
+        phase, *starts = (rng or np.random.default_rng(seed)).random(1 + len(kinds))
+        share = self._field_share(aim) if len(kinds) > 1 else float(FIELD in kinds)
+        turns = np.diff(np.floor(phase + share * (len(taken) + np.arange(count + 1))))
+        plan, found = [FIELD if each else NUCLEUS for each in turns], {}
+        for kind, start in zip(kinds, starts, strict=True):
+            start += _GOLDEN * sum(each.kind == kind for each in answered)
+            found[kind] = iter(self._new(kind, aim, plan.count(kind), taken, start))
+        if not (asked := [probe for kind in plan for probe in islice(found[kind], 1)]):
             raise EmptyPoolError("Nothing is left to ask about these nuclei.")
         return asked
 
@@ -135,62 +136,75 @@ class Prober:
         simulation = self._loop.data.simulation
         return self._readable & (simulation.askable if simulation else ~manifest_split(self._study))
 
+    def _field_share(self, aim: Aim) -> float:
+        """Neyman's allocation: each kind by its part in F1's deviation, over its cost's root."""
+        if aim == "teach":
+            return _FIELD_SHARE
+        pilot = self._slides if self._small else self._slides[:: -(-len(self._slides) // 2)]
+        fields, nuclei = (
+            sum(self._stakes(slide, kind, "result").sum() for slide in pilot) + 1e-9
+            for kind in (FIELD, NUCLEUS)
+        )
+        odds = np.clip(_FIELD_WEIGHT * fields / nuclei, 0.1, 1)
+        odds *= 1 if aim == "result" else SHARED_WORTH
+        return float(odds / (1 + odds))
+
     def _new(
-        self, kind: str, audit: bool, count: int, taken: set[object], rng: np.random.Generator
+        self, kind: str, aim: Aim, count: int, taken: set[object], start: float
     ) -> list[Probe]:
         found: dict[object, Probe] = {}
-        for _ in range(_TRIES):
-            drawn = list(self._draw(kind, audit, count - len(found), rng))
-            for position in rng.permutation(len(drawn)):
-                if (key := drawn[position].key) not in taken:
-                    found.setdefault(key, drawn[position])
-            if len(found) == count:
+        for tries in range(_TRIES):
+            if (steps := (count - len(found)) << tries) <= 0:
                 break
-        return list(found.values())
+            for probe in self._draw(kind, aim, (start + _GOLDEN * np.arange(steps)) % 1):
+                if probe.key not in taken:
+                    found.setdefault(probe.key, probe)
+            start += _GOLDEN * steps
+        return list(found.values())[:count]
 
-    def _draw(
-        self, kind: str, audit: bool, count: int, rng: np.random.Generator
-    ) -> Iterator[Probe]:
-        """A slide and then a nucleus or field of it, each in proportion to what is at stake."""
+    def _draw(self, kind: str, aim: Aim, points: Floats) -> list[Probe]:
+        """What lies at these points, with all that is at stake laid from 0 to 1, slide by slide."""
         if self._small:
-            sizes = np.array([self._stakes(slide, kind, audit).sum() for slide in self._slides])
+            sizes = np.array([self._stakes(slide, kind, aim).sum() for slide in self._slides])
         else:
-            rows = self._readable if audit else self._askable
+            rows = self._askable if aim == "teach" else self._readable
             sizes = np.array([rows[self._study.rows(slide.id)].sum() for slide in self._slides])
         if not sizes.any():
-            return
-        shares = sizes / sizes.sum()
-        for slide, share, times in zip(
-            self._slides, shares, rng.multinomial(count, shares), strict=True
-        ):
-            if times and (stakes := self._stakes(slide, kind, audit)).any():
-                chances = stakes / stakes.sum()
-                for unit in rng.choice(len(chances), times, p=chances).tolist():
-                    yield self._probe(slide, kind, unit, share * chances[unit] if audit else None)
+            return []
+        (numbers, within), found = _located(sizes, points), {}
+        for number in np.unique(numbers):
+            slide, own = self._slides[number], np.flatnonzero(numbers == number)
+            if total := (stakes := self._stakes(slide, kind, aim)).sum():
+                units, first = np.unique(_located(stakes, within[own])[0], return_index=True)
+                for position, unit in zip(own[first], units, strict=True):
+                    draw = float(sizes[number] / sizes.sum() * stakes[unit] / total)
+                    found[position] = self._probe(slide, kind, int(unit), aim, draw)
+        return [found[position] for position in sorted(found)]
 
-    def _stakes_of(self, slide: TiledSlide, kind: str, audit: bool) -> NDArray[np.float64]:
-        """For the audit, the deviation of each answer; otherwise, how much it would settle."""
+    def _stakes_of(self, slide: TiledSlide, kind: str, aim: Aim) -> Floats:
+        """For each of a slide's nuclei or fields, a number in proportion to its chance."""
         verdicts, kept = self.result(slide)
-        own = (self._readable if audit else self._askable)[self._study.rows(slide.id)]
-        confidence = verdicts.confidence.astype(float)
-        doubt = confidence * (1 - confidence)
-        if kind == NUCLEUS:
-            stakes = np.sqrt(doubt) + _FLOOR if audit else doubt**2
-            stakes *= np.append(own, False)[slide.indices(verdicts.centres)]
-            if stakes[kept].any() and (rest := stakes[~kept].sum()):
-                others = self._others if audit else 0.5
-                stakes[~kept] *= min(1, stakes[kept].sum() / rest * others / (1 - others))
-            return stakes
-        fields, places = Fields(slide), verdicts.expected
-        count = places.counts.astype(float)
-        unsure = fields.sums(verdicts.centres[kept], doubt[kept])
-        unsure += fields.sums(places.centres, np.abs(count * (1 - count)) + _FLOOR * count)
-        stakes = np.sqrt(unsure + _FLOOR) if audit else unsure**2
-        return stakes * np.repeat(own, fields.per_patch) * fields.real
+        own = (self._askable if aim == "teach" else self._readable)[self._study.rows(slide.id)]
+        stakes = (_teaching_stakes if aim == "teach" else _audit_stakes)(
+            slide, verdicts, kept, kind
+        )
+        if kind == FIELD:
+            fields = Fields(slide)
+            return stakes * np.repeat(own, fields.per_patch) * fields.real
+        stakes *= np.append(own, False)[slide.indices(verdicts.centres)]
+        if aim == "result":
+            return stakes * kept
+        if aim == "candidates":  # one answer serves all that have the very same outline
+            stakes = np.bincount(originals(verdicts, kept), stakes, len(stakes)).astype(float)
+        if stakes[kept].any() and (rest := stakes[~kept].sum()):
+            stakes[~kept] *= min(
+                1, (1 if aim == "teach" else _LEFT_OUT) * stakes[kept].sum() / rest
+            )
+        return stakes
 
-    def _probe(self, slide: TiledSlide, kind: str, unit: int, draw: float | None) -> Probe:
+    def _probe(self, slide: TiledSlide, kind: str, unit: int, aim: Aim, draw: float) -> Probe:
         (verdicts, kept), names = self.result(slide), self._study.classes
-        drawn = (None, None) if draw is None else (float(draw), self._frame)
+        drawn = (None, None, False) if aim == "teach" else (draw, self._frame, aim == "result")
         if kind == NUCLEUS:
             nucleus, side = Nucleus.at(verdicts, unit, names), round(FIELD_UM / min(slide.mpp))
             box = Box(int(nucleus.x) - side // 2, int(nucleus.y) - side // 2, side, side)
@@ -206,3 +220,37 @@ class Prober:
         nuclei = tuple(Nucleus.at(verdicts, row, names) for row in near.tolist())
         expected = round(float(verdicts.confidence[within(box)].sum()), 4)
         return Probe(kind, slide.id, box, nuclei, expected, False, *drawn)
+
+
+def _located(sizes: Floats, points: Floats) -> tuple[NDArray[np.intp], Floats]:
+    """With these lengths laid from 0 to 1, which one holds each point, and how far along it."""
+    ends = np.cumsum(sizes)
+    at = np.minimum(points * ends[-1], np.nextafter(ends[-1], 0))
+    which = np.searchsorted(ends, at, "right")
+    return which, (1 - (ends[which] - at) / sizes[which]).clip(0)
+
+
+def _audit_stakes(slide: TiledSlide, verdicts: Verdicts, kept: Flags, kind: str) -> Floats:
+    """The deviation of each answer, over the root of what it is expected to cost."""
+    if kind == NUCLEUS:
+        return deviation(verdicts.confidence)
+    fields, places = Fields(slide), verdicts.expected
+    centres, right = verdicts.centres[kept], verdicts.confidence[kept].astype(float)
+    true = places.counts.astype(float)
+    variance = fields.sums(centres, right * (1 - right)) + 0.3  # any field may hold a surprise
+    variance += fields.sums(places.centres, np.abs(true * (1 - true)) + 0.1 * true)
+    clicks = fields.sums(places.centres, true) - fields.sums(centres, right)
+    return np.sqrt(variance / (1 + clicks.clip(0)))
+
+
+def _teaching_stakes(slide: TiledSlide, verdicts: Verdicts, kept: Flags, kind: str) -> Floats:
+    """How much each answer would settle."""
+    confidence = verdicts.confidence.astype(float)
+    doubt = confidence * (1 - confidence)
+    if kind == NUCLEUS:
+        return doubt**2
+    fields, places = Fields(slide), verdicts.expected
+    count = places.counts.astype(float)
+    unsure = fields.sums(verdicts.centres[kept], doubt[kept])
+    unsure += fields.sums(places.centres, np.abs(count * (1 - count)) + 0.1 * count)
+    return unsure**2

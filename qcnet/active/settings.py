@@ -1,6 +1,7 @@
 """The settings of the commands that learn."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 from qcnet.active.strategies import Informative, Strategy
 from qcnet.core.errors import require
@@ -8,6 +9,9 @@ from qcnet.learn.learners import Learner, Scorer, TileForest
 from qcnet.learn.trainer_settings import TrainerSettings
 from qcnet.study.settings import StudySettings
 from qcnet.study.task import Classifying, Task
+
+type Aim = Literal["result", "candidates", "teach"]
+"""What questions about nuclei are for: to measure one of the first two, or to be learnt from."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,6 +7,7 @@ import shapely
 from fastapi import APIRouter, Body, Query
 from pydantic import Field
 
+from qcnet.active.settings import Aim
 from qcnet.core.errors import require
 from qcnet.core.records import PatchId
 from qcnet.slides.regions import patches_inside
@@ -154,6 +155,12 @@ def name_class(
         f"The manifest or its regions name '{old}'. Rename it there, and in --classes.",
     )
     session.learning.change_classes(lambda: rename_class(session.folder, old, name))
+    return {}
+
+
+@router.post("/aim")
+def choose_aim(session: Running, tab: Tab, aim: Annotated[Aim, Body(embed=True)]) -> Json:
+    session.probing.aim = aim
     return {}
 
 

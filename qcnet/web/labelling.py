@@ -195,7 +195,7 @@ class Labelling:
             self._set_labels([question.question.patch], question.choices(self.loop)[choice])
         elif isinstance(question, AskedProbe):
             self._probed |= _closed_by([question.probe])
-            self._changed(1)
+            self._changed(int(not question.probe.audit))  # the audit's are never learnt from
         return Step.at(said, question.slide.id, question.box, action)
 
     def _set_labels(self, patches: Sequence[PatchId], label: str) -> None:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from qcnet.active.accuracy import Accuracy
 from qcnet.active.loop import Loop
 from qcnet.active.probes import Prober
+from qcnet.active.settings import Aim
 from qcnet.core.errors import EmptyPoolError
 from qcnet.learn.model import Model
 from qcnet.web.labelling import NUCLEI, Labelling
@@ -25,15 +26,13 @@ class _Current(NamedTuple):
 class Probing:
     """Reading every nucleus's verdict takes a while, so this has a thread that no refit waits for.
 
-    Args:
-        audit_share: The share of its questions that are drawn at random, to measure with.
-
     Attributes:
+        aim: What the questions are for. Those that a tab already holds outlast a change.
         note: What went wrong in the last step, if anything did.
     """
 
-    def __init__(self, labelling: Labelling, audit_share: float):
-        self._labelling, self.audit_share = labelling, audit_share
+    def __init__(self, labelling: Labelling, aim: Aim):
+        self._labelling, self.aim, self._aimed = labelling, aim, aim
         self.accuracy: Accuracy | None = None
         self.note: str | None = None
         self._current: _Current | None = None
@@ -61,7 +60,7 @@ class Probing:
         if renewed or current is None:
             current = self._current = _Current(loop, model, Prober(loop))
         queue, answered = self._labelling.queues[NUCLEI], self._labelling.answered
-        if queue.used and (queue.low or renewed):
+        if queue.used and (queue.low or renewed or self.aim != self._aimed):
             self._ask(current)
         if renewed or (answered != self._measured and start > self._measure_at):
             self.accuracy, self._measured = current.prober.accuracy(), answered
@@ -76,8 +75,9 @@ class Probing:
         with labelling.lock:
             taken, reopenings = queue.taken().values(), queue.reopenings
         exclude = {each.probe.key for each in taken if isinstance(each, AskedProbe)}
+        self._aimed = self.aim
         try:
-            probes = current.prober.ask(queue.depth, exclude, self.audit_share)
+            probes = current.prober.ask(queue.depth, exclude, self._aimed)
         except EmptyPoolError:
             probes = []
         with labelling.lock:

@@ -48,7 +48,7 @@ class Session:
         self.labelling = Labelling()
         self.preparation = Preparation(self.entries, folder, settings)
         self.learning = Learning(self.labelling, self.preparation, folder, settings)
-        self.probing = Probing(self.labelling, settings.nuclei_audit_share)
+        self.probing = Probing(self.labelling, settings.nuclei_aim)
         self.layers = NucleusLayers(self.labelling, self.learning)
         self.export = Export(inputs, settings.for_export(), self.labelling, self.learning)
         self.fatal: QcnetError | None = None

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, fields, replace
 
-from qcnet.active.settings import LearningSettings
+from qcnet.active.settings import Aim, LearningSettings
 from qcnet.core.errors import require
 from qcnet.prediction.settings import PredictSettings
 from qcnet.study.settings import StudySettings
@@ -20,7 +20,8 @@ class LabelSettings(LearningSettings):
             changing this.
         refit_every: Answers between refits; 0 refits only on request. By default 5 for a quick
             learner such as the scorer, and 40 for a slow one.
-        nuclei_audit_share: As audit_share, for the questions about single nuclei and fields.
+        nuclei_aim: What the questions about single nuclei and fields are for, until it is changed
+            on the page: to measure the result, to measure the candidates, or to teach the model.
         background: When classifying tiles, the classes that the export does not count as tissue.
             By default the study's, else the one named background.
     """
@@ -28,14 +29,13 @@ class LabelSettings(LearningSettings):
     port: int | None = None
     host: str = "127.0.0.1"
     refit_every: int | None = None
-    nuclei_audit_share: float = 0.8
+    nuclei_aim: Aim = "result"
     background: list[str] | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require(0 <= (self.port or 0) < 2**16, f"port is {self.port}. It must be from 0 to 65535.")
         require(self.host.strip(), "host is empty. Give an address, such as 127.0.0.1.")
-        require(0 <= self.nuclei_audit_share <= 1, "nuclei_audit_share is a share, such as 0.8.")
         require((self.refit_every or 0) >= 0, "refit_every cannot be negative.")
 
     def for_export(self) -> PredictSettings:

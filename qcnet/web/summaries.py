@@ -6,6 +6,7 @@ from functools import cache, lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
+from qcnet.active.accuracy import RESULT
 from qcnet.core.geometry import Box
 from qcnet.core.progress import running
 from qcnet.core.records import ARTEFACT
@@ -68,6 +69,7 @@ def state(session: Session) -> Json:
             # The first sentence repeats the figure, and the second is about mixing candidates.
             "findings": audit.sentences()[1 if labelling.loop.study.task.candidates else 2 :],
         },
+        "aim": session.probing.aim,
         "accuracy": _accuracy(session),
         "export": session.export.outcome._asdict()
         | {"report": report, "current": report and is_current(session.folder)},
@@ -126,16 +128,16 @@ def score_columns(session: Session, slide: TiledSlide) -> NDArray[np.floating] |
 
 
 def _accuracy(session: Session) -> Json | None:
-    """The result's measured figures, and how many more answers each width of F1 would need."""
+    """The measured figures, and how many more answers each width of F1 would need."""
     if (accuracy := session.probing.accuracy) is None:
         return None
-    figures = zip(("Precision", "Recall", "F1"), accuracy.sets[""], strict=True)
-    share = session.probing.audit_share or 1
-    needed = {width: accuracy.more_answers(width) for width in _HALF_WIDTHS}
+    figures = zip(("Precision", "Recall", "F1"), accuracy.sets[RESULT], strict=True)
+    candidates = ((name, each.f1) for name, each in accuracy.sets.items() if name != RESULT)
     return {
         "count": accuracy.answers,
         "figures": [{"name": name} | each._asdict() for name, each in figures if each],
-        "needed": {width: more and round(more / share) for width, more in needed.items()},
+        "candidates": [{"name": f"F1 of {name}"} | f1._asdict() for name, f1 in candidates if f1],
+        "needed": {width: accuracy.more_answers(width) for width in _HALF_WIDTHS},
     }
 
 

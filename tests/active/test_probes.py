@@ -1,7 +1,6 @@
 """Questions about nuclei and fields, put to a model whose errors are known."""
 
 import shutil
-from collections import Counter
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -47,7 +46,7 @@ class World:
                 Overlaps(*pairs, 0.6 * ones, ones),
                 Expected(centres, 0.9 * ones, np.zeros((COUNT, 2), bool)),
             )
-        loop = Loop(Forest().data(study, TrainerSettings()), Random(), 0.2)
+        self.loop = loop = Loop(Forest().data(study, TrainerSettings()), Random(), 0.2)
         loop.model = self
         self.prober = Prober(loop)
 
@@ -75,35 +74,89 @@ class World:
         true = COUNT * len(self.slides)
         return right / found, right / true, 2 * right / (found + true)
 
+    def audit(self, seed, **counts):
+        """So many questions of each aim."""
+        rng = np.random.default_rng(seed)
+        return [p for aim, n in counts.items() for p in self.prober.ask(n, (), aim, rng=rng)]
+
+    def measured(self, answers):
+        probes = [each.probe for each in answers]
+        return Accuracy.weighed(self.prober.evidence(answers), self.study.classes, probes)
+
+
+def covers(intervals, truths):
+    return [each.low <= truth <= each.high for each, truth in zip(intervals, truths, strict=True)]
+
 
 @pytest.mark.parametrize("informed", [True, False])
 def test_the_intervals_hold_whatever_the_model_s_errors(small_study, informed):
     world, covered = World(small_study, informed), []
     for seed in range(12):
-        probes = world.prober.ask(100, audit_share=1, rng=np.random.default_rng(seed))
-        evidence = world.prober.evidence([world.answer(probe) for probe in probes])
-        found = Accuracy.weighed(
-            evidence, ("thin", "fat"), Counter((p.kind, p.frame) for p in probes)
-        )
+        found = world.measured([*map(world.answer, world.audit(seed, result=40, candidates=80))])
         for name in (RESULT, "fat"):
-            for interval, truth in zip(found.sets[name], world.figures(name), strict=True):
-                covered.append(interval.low <= truth <= interval.high)
-        assert found.sets[RESULT].f1.high - found.sets[RESULT].f1.low < 0.3
-    assert np.mean(covered) > 0.92
+            covered += covers(found.sets[name], world.figures(name))
+        assert found.sets[RESULT].f1.half_width < 0.2
+    assert np.mean(covered) > 0.9
+
+
+def test_an_audit_of_the_result_is_the_narrower_and_says_nothing_of_candidates(small_study):
+    world = World(small_study)
+    alone, shared = (
+        world.measured([*map(world.answer, world.audit(0, **{aim: 200}))])
+        for aim in ("result", "candidates")
+    )
+    assert alone.sets[RESULT].f1.half_width < 0.85 * shared.sets[RESULT].f1.half_width
+    assert not any(alone.sets["fat"]) and all(shared.sets["fat"])
+    assert "candidates are not measured" in " ".join(alone.sentences())
+    assert "candidates are not measured" not in " ".join(shared.sentences())
+
+
+def test_a_result_that_has_changed_since_its_audit_is_not_vouched_for(small_study):
+    """The model comes to prefer, for a third of the nuclei, a version that is never right."""
+    world = World(small_study)
+    answers = [*map(world.answer, world.audit(0, result=300))]
+    before = world.measured(answers).sets[RESULT].precision
+    for slide in small_study.slides:
+        verdicts, kept = world.prober.result(slide)
+        swapped = ~kept & np.roll(kept, COUNT) & (np.arange(2 * COUNT) % COUNT < COUNT / 3)
+        verdicts.chances[swapped, 0], verdicts.chances[np.roll(swapped, COUNT), 0] = 0.6, 0.01
+        world.truth[slide.id][swapped] = False
+    world.prober = Prober(world.loop)
+    after = world.measured(answers).sets[RESULT].precision
+    assert after.low < world.figures(RESULT)[0] < before.low
+
+
+def test_one_answer_serves_every_candidate_with_that_very_outline(small_study):
+    world = World(small_study)
+    for name, verdicts in world.slides.items():
+        verdicts.overlaps.iou[:], world.truth[name][COUNT:] = 1, world.truth[name][:COUNT]
+    probes = world.audit(0, candidates=100)
+    evidence = world.prober.evidence([*map(world.answer, probes)])
+    assert all(min(row[-2:]) >= 0 for each in evidence for row in each.nuclei)
+    found = world.measured([*map(world.answer, probes)])
+    assert all(covers(found.sets["thin"] + found.sets["fat"], 2 * world.figures("fat")))
+
+
+def test_questions_asked_a_few_at_a_time_are_spread_evenly_over_the_slides(small_study):
+    world = World(small_study)
+    for _ in range(15):
+        world.prober.submit([*map(world.answer, world.prober.ask(6, (), "result", ["nucleus"]))])
+    counts = np.unique([each.probe.slide for each in marks(small_study)], return_counts=True)[1]
+    assert np.abs(counts - 90 / len(small_study.slides)).max() <= 2
 
 
 def test_marks_are_stored_undone_exported_and_never_asked_twice(small_study, tmp_path):
     world = World(small_study)
     prober, answers = world.prober, []
-    for _ in range(2):
-        answers += (new := [world.answer(probe) for probe in prober.ask(40, audit_share=0.8)])
+    for aim, count in (("teach", 10), ("candidates", 30), ("result", 40)):
+        answers += (new := [world.answer(probe) for probe in prober.ask(count, (), aim)])
         action = prober.submit(new)
     latest = list({each.probe.key: each for each in answers}.values())
     assert len({(each.probe.key, each.probe.audit) for each in answers}) == 80
     assert marks(small_study) == latest and not len(standing(small_study))
     measured = prober.accuracy()
     audited = [each for each in answers if each.probe.audit]
-    assert 50 < len(audited) < 80 and measured.answers == sum(each.cost for each in audited)
+    assert len(audited) == 70 and measured.answers == sum(each.cost for each in audited)
     assert "judgement of the person" in " ".join(measured.sentences())
     assert measured.more_answers(0.02) > 3 * measured.more_answers(0.04) > 0
     evidence = [Evidence.restored(each.stored()) for each in prober.evidence(answers)]
@@ -123,10 +176,8 @@ def test_marks_are_stored_undone_exported_and_never_asked_twice(small_study, tmp
 def test_the_strategy_asks_about_the_doubtful_and_a_changed_nucleus_is_not_found(small_study):
     world = World(small_study)
     doubts = [
-        np.mean(
-            [p.expected * (1 - p.expected) for p in world.prober.ask(60, (), share, ["nucleus"])]
-        )
-        for share in (0, 1)
+        np.mean([p.expected * (1 - p.expected) for p in world.prober.ask(60, (), aim, ["nucleus"])])
+        for aim in ("teach", "candidates")
     ]
     assert doubts[0] > 1.3 * doubts[1]
     (probe,) = world.prober.ask(1, kinds=["nucleus"])
@@ -163,7 +214,7 @@ def test_nuclei_that_had_no_chance_of_being_drawn_are_not_measured(small_study, 
     def audit(study, count):
         world = World(study)
         if count:
-            world.prober.submit([world.answer(p) for p in world.prober.ask(count, audit_share=1)])
+            world.prober.submit([world.answer(p) for p in world.prober.ask(count, (), "result")])
         return world.prober.accuracy()
 
     assert audit(small_study, 60).unreached == 0

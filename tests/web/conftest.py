@@ -118,9 +118,7 @@ def cohort(make_cohort, tmp_path_factory):
 @pytest.fixture(scope="session")
 def _shared(cohort, tmp_path_factory):
     out = tmp_path_factory.mktemp("shared") / "study"
-    with Study(
-        cohort, out, *USUAL, "--refit_every", "0", "--audit_share", "0", "--nuclei_audit_share", "1"
-    ) as server:
+    with Study(cohort, out, *USUAL, "--refit_every", "0", "--audit_share", "0") as server:
         server.settled()
         yield server
 

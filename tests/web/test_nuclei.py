@@ -77,26 +77,40 @@ def test_a_field_keeps_the_places_clicked(shared, visit):
 def test_the_panel_narrows_as_answers_come_and_says_how_many_more(
     serve, visit, make_cohort, tmp_path
 ):
-    server = serve(make_cohort(tmp_path / "data", slides=4), "--nuclei_audit_share", "1")
+    server = serve(make_cohort(tmp_path / "data", slides=4))
     server.settled()
     page, client, rng = visit(server, "nuclei"), server.client(), np.random.default_rng(0)
     expect(page.locator("#accuracy")).to_contain_text("has had 0 answers")
 
-    def widths(count):
+    def answer(count):
         for _ in range(count):
             question = wait_for(lambda: client.post("questions/nuclei").json()["questions"])[0]
             body = {"key": question["key"], "choice": int(rng.random() < 0.2)}
             client.post("questions/nuclei/answer", json=body).raise_for_status()
+
+    def widths(count):
+        answer(count)
+        while sum("clicks" in detail for _, detail in stored(server)) < 5:
+            answer(1)
         expect(page.locator("#accuracy")).to_contain_text(f" {len(stored(server))} random answers")
         expect(page.locator("#accuracy .measured")).to_contain_text(["Precision", "Recall", "F1"])
         return page.locator("#accuracy .interval span").first.bounding_box()["width"]
 
-    assert widths(40) > widths(50)
+    assert widths(30) > widths(70)
     needed = []
     for width in ("±2", "±1"):
         page.get_by_label("Width to reach").select_option(label=width)
         needed.append(int(page.locator("#needed").inner_text().split()[2].replace(",", "")))
     assert 0 < 3 * needed[0] < needed[1]
+    assert not client.get("state").json()["model"]["unlearnt"]
+
+    page.get_by_label("Ask to").select_option(label="measure each candidate")
+    expect(page.get_by_label("Width to reach")).to_be_hidden()
+    while sum(not detail["of_result"] for _, detail in stored(server)) < 50:
+        answer(5)
+    expect(page.locator("#accuracy .measured")).to_contain_text(["F1 of thin", "F1 of fat"])
+    page.get_by_label("Ask to").select_option(label="teach the model")
+    wait_for(lambda: answer(1) or not server.history((NUCLEUS, FIELD))[-1].audit)
 
 
 def test_the_viewer_shows_verdicts_types_misses_unusable_tissue_and_details(serve, visit, tmp_path):

@@ -22,7 +22,8 @@ const [refit, exporter] = ["refit", "export"].map((job) =>
     onclick: () => post(job).then(poll, complain),
   }),
 );
-const width = /** @type {HTMLSelectElement} */ (byId("width"));
+const [aim, width] = ["aim", "width"].map((id) => /** @type {HTMLSelectElement} */ (byId(id)));
+aim.onchange = () => (post("aim", { aim: aim.value }).catch(complain).then(poll), aim.blur());
 width.onchange = () => (showAccuracy(live.state), width.blur());
 
 /** @type {(state: State, before: State) => void} */
@@ -36,7 +37,7 @@ export function showPanel(state, before) {
   }
   if (changed("labels", "patches", "fractions", "study")) showLabels(state);
   if (changed("audit", "study")) showAudit(state);
-  if (changed("accuracy", "study")) showAccuracy(state);
+  if (changed("aim", "accuracy", "study")) showAccuracy(state);
   if (changed("model", "progress", "study", "slides", "preparing")) showModel(state);
   if (changed("export", "preparing", "study")) showExport(state);
 }
@@ -88,15 +89,17 @@ function showAudit({ audit }) {
 }
 
 /** @param {State} state */
-function showAccuracy({ accuracy, study }) {
+function showAccuracy({ aim: chosen, accuracy, study }) {
+  aim.value = chosen;
   for (const id of ["nuclei", "nuclei-link"]) byId(id).hidden = !study?.judgesNuclei;
   const measured = accuracy?.count >= WORTH_READING && accuracy.figures.length > 0;
   const needed = accuracy?.needed[width.value] ?? null;
-  width.parentElement.hidden = !measured || needed === null;
+  width.parentElement.hidden = !measured || needed === null || chosen !== "result";
   if (!measured) return fill(byId("accuracy"), tooEarly("Nuclei", accuracy?.count));
   const basis = `By your judgement in ${count(accuracy.count, "random answer")}, with 95% intervals.`;
   const lacking = accuracy.figures.length < 3 && " Recall and F1 need more fields.";
-  fill(byId("accuracy"), accuracy.figures.map(interval), h("p.quiet", basis, lacking));
+  const figures = [...accuracy.figures, ...accuracy.candidates];
+  fill(byId("accuracy"), figures.map(interval), h("p.quiet", basis, lacking));
   byId("needed").textContent = needed
     ? `needs about ${count(needed, "more answer")}`
     : "is reached";

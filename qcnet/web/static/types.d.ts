@@ -48,7 +48,13 @@ interface State {
     note: string | null;
   };
   audit: (Measured & { count: number; findings: string[] }) | null;
-  accuracy: { count: number; figures: Measured[]; needed: Record<string, number | null> } | null;
+  aim: "result" | "candidates" | "teach";
+  accuracy: {
+    count: number;
+    figures: Measured[];
+    candidates: Measured[];
+    needed: Record<string, number | null>;
+  } | null;
   export: { status: string; message: string; report: boolean; current: boolean };
   progress: [string, number, number | null][];
 }
