@@ -248,7 +248,7 @@ def _measured(found: float, right: Total, true: Total | None) -> Measured:
         parts, doubt = scale * right.parts, scale**2 * right.doubt
         if true:
             parts, doubt = parts - value * true.parts, doubt + value**2 * true.doubt
-        return Interval.of(value, Total(0, parts, right.count, doubt).variance / whole**2)
+        return Interval.of(value, Total(0, parts, right.draws, doubt).variance / whole**2)
 
     if true is None:
         return Measured(share(1, found))

@@ -49,13 +49,13 @@ class Total(NamedTuple):
 
     Attributes:
         parts: Each draw's part in its error, in the order of the slides.
-        count: The draws that tell of it.
+        draws: Those that tell of it.
         doubt: Variance that those parts do not show.
     """
 
     value: float
     parts: Floats
-    count: int
+    draws: int
     doubt: float = 0
 
     @classmethod
@@ -82,7 +82,7 @@ class Total(NamedTuple):
     def variance(self) -> float:
         """From neighbours' differences, since the draws are spread evenly over the slides."""
         steps = self.parts - np.roll(self.parts, 1)
-        student = self.count / (self.count - 2)  # as his t has, being itself estimated
+        student = self.draws / (self.draws - 2)  # as his t has, being itself estimated
         return float(steps @ steps) / 2 * student + self.doubt
 
 

@@ -29,8 +29,9 @@ type Flags = NDArray[np.bool_]
 
 _FIELD_SHARE = 0.3
 """Of the questions that teach. A field costs a few clicks, and tells of about as many nuclei."""
-_FIELD_WEIGHT = 0.6
-"""What a missed nucleus costs F1, beside a wrong one: F1 / (2 - F1), at an F1 of 0.75."""
+_FIELD_WEIGHT = 0.7
+"""A missed nucleus costs F1 / (2 - F1) of a wrong one, or about 0.55. This is a quarter more, as
+clicks vary by that much more than the model expects on TNBC and NuInsSeg."""
 _LEFT_OUT = 2
 """To measure the candidates, at most so many nuclei that the result leaves out to one it keeps."""
 _GOLDEN = (5**0.5 - 1) / 2
@@ -87,11 +88,18 @@ class Prober:
         phase, *starts = (rng or np.random.default_rng(seed)).random(1 + len(kinds))
         share = self._field_share(aim) if len(kinds) > 1 else float(FIELD in kinds)
         turns = np.diff(np.floor(phase + share * (len(taken) + np.arange(count + 1))))
-        plan, found = [FIELD if each else NUCLEUS for each in turns], {}
-        for kind, start in zip(kinds, starts, strict=True):
-            start += _GOLDEN * sum(each.kind == kind for each in answered)
-            found[kind] = iter(self._new(kind, aim, plan.count(kind), taken, start))
-        if not (asked := [probe for kind in plan for probe in islice(found[kind], 1)]):
+        plan = [FIELD if each else NUCLEUS for each in turns]
+
+        def drawn(plan: list[str]) -> list[Probe]:
+            found = {}
+            for kind, start in zip(kinds, starts, strict=True):
+                start += _GOLDEN * sum(each.kind == kind for each in answered)
+                found[kind] = iter(self._new(kind, aim, plan.count(kind), taken, start))
+            return list(islice((p for kind in plan for p in islice(found[kind], 1)), count))
+
+        if len(asked := drawn(plan)) < count:  # one kind has run out, so the other makes it up
+            asked = drawn([*plan, *count * [*kinds]])
+        if not asked:
             raise EmptyPoolError("Nothing is left to ask about these nuclei.")
         return asked
 

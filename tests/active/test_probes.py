@@ -168,7 +168,7 @@ def test_marks_are_stored_undone_exported_and_never_asked_twice(small_study, tmp
     np.testing.assert_allclose(World(other).prober.accuracy().sets[""], measured.sets[""], 1e-4)
 
     small_study.labels.undo("test", action)
-    assert marks(small_study) == answers[:40]
+    assert marks(small_study) == list({each.probe.key: each for each in answers[:40]}.values())
     small_study.labels.redo("test", action)
     assert prober.accuracy() == measured
 
@@ -186,6 +186,14 @@ def test_the_strategy_asks_about_the_doubtful_and_a_changed_nucleus_is_not_found
     assert (
         probe.nuclei[0].row(replace(verdicts, areas_um2=verdicts.areas_um2 * 2), ("a", "b")) is None
     )
+
+
+def test_nuclei_are_asked_about_once_the_fields_have_run_out(small_study):
+    prober = World(small_study).prober
+    fields = prober.ask(100, (), "result", ["field"])
+    assert len(fields) == len(small_study)
+    probes = prober.ask(40, {each.key for each in fields}, "result")
+    assert [each.kind for each in probes] == 40 * ["nucleus"]
 
 
 def test_a_bad_mark_stores_nothing(small_study):

@@ -230,9 +230,8 @@ def test_an_answer_about_a_nucleus_decides_it_and_an_audit_s_only_measures(lab, 
     assert lab.parquet("nuclei").source_id.tolist() == before.source_id[1:].tolist()
     assert "the result has precision 0.75" in lab.report()
     assert "Measure before you publish" not in lab.report()
-    assert {row["candidate"] for row in lab.table("candidates.csv") if row["audit_precision"]} == {
-        "left"
-    }
+    measured = {row["candidate"] for row in lab.table("candidates.csv") if row["audit_precision"]}
+    assert measured == {"left", "copy"}
 
 
 @pytest.mark.parametrize(("per", "sources"), [("patch", {"left", "right"}), ("slide", {"left"})])
