@@ -7,6 +7,7 @@ import shutil
 import sys
 import time
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,13 @@ from qcnet.cli.main import main
 # Each server is forked from a process that has imported torch already, which saves seconds.
 _PROCESSES = multiprocessing.get_context("forkserver")
 _PROCESSES.set_forkserver_preload(["qcnet.web.label", "qcnet.scorer.model", "qcnet.cli.options"])
+
+QUESTION = ".review:not([aria-busy=true]) [data-question]"
+"""The question on screen, once a key can answer it."""
+GLANCE_MS = 260
+"""A little longer than a person must see it for."""
+STAGE = ".stage[aria-busy=false][data-tiles=shown]:not([data-outlines=loading])"
+"""The viewer, once it has its tiles, labels, scores and outlines."""
 
 
 def chromium(playwright: Playwright) -> Browser:
@@ -76,21 +84,14 @@ class Server:
         return client
 
     def settled(self, seconds: float = 120) -> dict[str, Any]:
-        """The state, once every slide is prepared and scored and no refit is under way."""
+        """The state, once every slide is prepared and scored and no refit is due or under way."""
 
         def idle() -> dict[str, Any] | None:
-            slides, state = client.get("slides").json(), client.get("state").json()
-            waiting = any(slide["status"] in ("waiting", "preparing") for slide in slides)
-            busy = waiting or state["progress"] or state["model"]["busy"] or not state["scored"]
-            return None if busy else state
+            state = client.get("state").json()
+            return None if state["preparing"] or state["model"]["busy"] else state
 
-        client = self.client()
-        try:
-            wait_for(idle, seconds)
-            time.sleep(0.1)  # there is a lull between the first scores and a refit that is due
+        with closing(self.client()) as client:
             return wait_for(idle, seconds)
-        finally:
-            client.close()
 
 
 def _run(arguments: list[str], log: Path) -> None:

@@ -74,7 +74,7 @@ def skip(session: Running, tab: Tab, view: View, key: Key) -> Json:
 def reclaim(session: Running, tab: Tab, view: View) -> Json:
     with session.labelling.lock:
         session.labelling.queues[view].reclaim(tab.tab)
-    return questions(session, tab, view)
+        return questions(session, tab, view)
 
 
 @router.get("/answers")

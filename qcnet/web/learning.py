@@ -75,7 +75,16 @@ class Learning:
 
     @property
     def busy(self) -> bool:
-        return self._fitting or self._request is not None
+        """A refit is due or under way, or the last slides are still being taken in."""
+        with self._labelling.lock:
+            return self._fitting or self._due or (self._preparation.finished and not self._resumed)
+
+    @property
+    def _due(self) -> bool:
+        labelling = self._labelling
+        hurry = labelling.urgent and self._settings.learner.quick
+        enough = hurry or labelling.unlearnt - self._tried >= self.batch
+        return bool(self._request or (self.batch and enough))
 
     def refit(self) -> Future[None]:
         """Ask for a round on the labels as they stand. The future ends when it has been tried."""
@@ -125,13 +134,10 @@ class Learning:
         if not labelling.is_ready:
             return
         if finished and not self._resumed:
-            self._resumed = True
             if self.batch and self.is_behind():
                 self.refit()
-        hurry = labelling.urgent and self._settings.learner.quick
-        if self._request or (
-            self.batch and (hurry or labelling.unlearnt - self._tried >= self.batch)
-        ):
+            self._resumed = True
+        if self._due:
             self._fit()
         elif labelling.queues[REVIEW].low:
             self._ask(labelling.loop)

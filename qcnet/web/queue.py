@@ -76,6 +76,7 @@ class QuestionQueue:
         for question in reversed([*self.skipped.values(), *self.elsewhere(tab)]):
             self._release(question)
             self._waiting.appendleft(question)
+        self.reopen()  # a refill that is on its way leaves them out
 
     def held(self, tab: str, key: str) -> Asked | None:
         return next((each for each in self._held[tab] if each.key == key), None)

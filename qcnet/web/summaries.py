@@ -31,6 +31,12 @@ _VERDICT_COLOURS = ((255, 255, 255), (20, 20, 20), EXCLUDED)
 def state(session: Session) -> Json:
     """All that changes while the page is open. Each tab asks for it every second."""
     labelling, learning = session.labelling, session.learning
+    # These come first, so that a state which says that all is done holds what was done.
+    preparing, busy, outcome = (
+        not session.preparation.finished,
+        learning.busy,
+        session.export.outcome,
+    )
     labels, audit = labelling.labels(), learning.audit
     model = labelling.loop.model if labelling.is_ready else None
     card, report = model and model.card, (session.folder / "report.html").is_file()
@@ -43,7 +49,7 @@ def state(session: Session) -> Json:
         "who": session.settings.who or login(),
         "study": _study(session) if labelling.is_ready else None,
         "slides": {"ready": len(labelling.slides), "all": len(session.entries)},
-        "preparing": not session.preparation.finished,
+        "preparing": preparing,
         "patches": len(labels),
         "labels": np.bincount(labels[labels != UNLABELLED]).tolist(),
         "fractions": _cohort_fractions(session, labelling.answered, learning.publications),
@@ -54,7 +60,7 @@ def state(session: Session) -> Json:
         "model": {
             "learner": session.settings.learner.name,
             "fitted": card and {"kind": card.kind, "round": card.round, "labels": card.labels},
-            "busy": learning.busy,
+            "busy": busy,
             "unlearnt": labelling.unlearnt,
             "advice": learning.advice and learning.advice.sentence,
             "note": learning.note or session.probing.note,
@@ -71,7 +77,7 @@ def state(session: Session) -> Json:
         },
         "aim": session.probing.aim,
         "accuracy": _accuracy(session),
-        "export": session.export.outcome._asdict()
+        "export": outcome._asdict()
         | {"report": report, "current": report and is_current(session.folder)},
         "progress": running(),
     }

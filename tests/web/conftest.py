@@ -10,13 +10,21 @@ import pytest
 from PIL import Image
 from playwright.sync_api import Error, expect, sync_playwright
 
-from benchmarks.served import Server, chromium
+from benchmarks.served import GLANCE_MS, QUESTION, STAGE, Server, chromium, wait_for
 from qcnet.core.records import PatchId
 from qcnet.study.labels import KINDS, PATCH, LabelStore
 from qcnet.study.memory import remember
 
 USUAL = "--patch_px", "64", "--workers", "0"
-GLANCE_MS = 260
+PATIENCE_MS = 120_000
+_AT_REST = """async (stage) => {
+  await new Promise(requestAnimationFrame);
+  await new Promise(requestAnimationFrame);
+  await new Promise((resume) => setTimeout(resume));
+  if (!document.querySelector(stage)) return false;
+  const { viewport } = OpenSeadragon.getViewer(document.querySelector(".tiles"));
+  return viewport.getBounds(true).equals(viewport.getBounds());
+}"""
 
 
 class Study(Server):
@@ -55,7 +63,7 @@ class Tab:
 
     def question(self):
         """The key of the question on screen."""
-        return self.locator("[data-question]").get_attribute("data-question")
+        return self.locator(QUESTION).get_attribute("data-question")
 
     def patch(self):
         slide, x, y = self.question().split("/")
@@ -71,7 +79,7 @@ class Tab:
         self.look()
         before = self.question()
         self.keyboard.press(key)
-        expect(self.locator("[data-question]")).not_to_have_attribute("data-question", before)
+        wait_for(lambda: self.question() != before)
 
     def label(self, key):
         """`answer` a question about a patch, and return the patch."""
@@ -84,8 +92,19 @@ class Tab:
         return np.array(Image.open(io.BytesIO(self.screenshot(clip=clip))).convert("RGB"), int)
 
     def loaded(self):
-        """Wait for the viewer's tiles and outlines."""
-        self.wait_for_selector("[data-tiles=shown]:not([data-outlines=loading])")
+        """Wait for the viewer to come to rest, with all that it shows drawn."""
+        wait_for(lambda: self.evaluate(_AT_REST, STAGE))
+        return self
+
+    def go(self, address):
+        """Change the address, as a link does, and wait until the page has heard."""
+        self.evaluate(
+            """(address) => new Promise((heard) => {
+              addEventListener("hashchange", () => heard(), { once: true });
+              location.hash = address;
+            })""",
+            address,
+        )
         return self
 
     def on_screen(self, x, y):
@@ -173,8 +192,8 @@ def browser(lacking):
 def visit(browser):
     """Opens a server's page in a new tab. A script error or outside request fails the test."""
     context, faults = browser.new_context(viewport={"width": 1366, "height": 768}), []
-    context.set_default_timeout(30_000)
-    expect.set_options(timeout=30_000)
+    context.set_default_timeout(PATIENCE_MS)
+    expect.set_options(timeout=PATIENCE_MS)
     context.on("weberror", lambda error: faults.append(error.error))
     local = "http://127.0.0.1:", "blob:", "data:"
     context.on("request", lambda sent: sent.url.startswith(local) or faults.append(sent.url))

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from benchmarks.firefox import Firefox
-from benchmarks.served import wait_for
+from benchmarks.served import GLANCE_MS, QUESTION, STAGE, wait_for
 
 
 @pytest.fixture(scope="module")
@@ -18,20 +18,20 @@ def firefox(lacking, tmp_path_factory):
 
 
 def question(firefox):
-    return firefox.evaluate("document.querySelector('.board')?.dataset.question")
+    return firefox.evaluate(f"document.querySelector({QUESTION!r})?.dataset.question")
 
 
 def answer(firefox, key):
     before = wait_for(lambda: question(firefox))
-    time.sleep(0.26)  # as long as a person must see it for
+    time.sleep(GLANCE_MS / 1000)
     firefox.press(key)
-    wait_for(lambda: question(firefox) != before)
+    wait_for(lambda: question(firefox) not in (before, None))
     return before
 
 
 def open_slide(firefox, server, name):
     firefox.goto(f"{server.address}#slide/{name}")
-    wait_for(lambda: firefox.evaluate("!!document.querySelector('[data-tiles=shown]')"))
+    wait_for(lambda: firefox.evaluate(f"!!document.querySelector({STAGE!r})"))
 
 
 def inked(firefox, selector):

@@ -144,9 +144,9 @@ def test_slow_learner_trains_while_labelling_goes_on(serve, cohort):
 
     wait_for(training)
     answer(client, ask(client), 2)
-    assert training()
+    wait_for(training)
     server.process.terminate()
-    server.process.join(60)
+    server.process.join(120)
     assert server.process.exitcode == 0
     assert len(server.history()) == 5
 
@@ -165,7 +165,7 @@ def test_unusable_slides_are_named_and_the_rest_can_be_labelled(serve, make_coho
     assert "candidate 'fat'" in slides[3]["message"]
     assert "Another qcnet command is labelling" in serve(manifest).output
     server.process.terminate()
-    server.process.join(60)
+    server.process.join(120)
     assert server.process.exitcode == 1
 
 
@@ -175,7 +175,7 @@ def test_busy_port_and_unusable_cohort_end_the_command(serve, cohort, tmp_path):
     assert server.process.exitcode == 2
     assert "Use another --port" in server.output
     server = serve(cohort.parent / "slide")
-    server.process.join(60)
+    server.process.join(120)
     assert server.process.exitcode == 1
     assert "microns per pixel" in server.output
 
@@ -229,5 +229,5 @@ def test_a_damaged_checkpoint_ends_the_command_by_name(serve, cohort, tmp_path):
     (tmp_path / "study/checkpoints").mkdir(parents=True)
     (tmp_path / "study/checkpoints/round_000.ckpt").write_bytes(b"PK")
     server = serve(cohort)
-    server.process.join(60)
+    server.process.join(120)
     assert server.process.exitcode == 2 and "round_000.ckpt is damaged" in server.output

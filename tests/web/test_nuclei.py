@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 from scipy import ndimage
 
-from benchmarks.served import wait_for
+from benchmarks.served import QUESTION, wait_for
 from qcnet.study.labels import FIELD, NUCLEUS
 
 
@@ -19,7 +19,7 @@ def stored(server):
 
 def reach(page, kind):
     """Skip to a question of this kind."""
-    while page.locator("[data-kind]").get_attribute("data-kind") != kind:
+    while page.locator(QUESTION).get_attribute("data-kind") != kind:
         page.answer("s")
 
 
@@ -39,8 +39,8 @@ def test_a_nucleus_takes_one_key_and_can_be_undone_and_corrected(shared, visit):
     assert not len(outlined(page))
     asked = page.question()
     page.answer("3")
-    assert len(outlined(page))  # the next question has its outlines again
     page.answer("u")
+    assert len(outlined(page))  # each question starts with its outlines on
     expect(page.status).to_contain_text("Undid “merged”")
     assert page.question() == asked and not stored(shared)
     page.answer("2")
@@ -65,8 +65,7 @@ def test_a_field_keeps_the_places_clicked(shared, visit):
     for across, down in ((0.5, 0.5), (0.3, 0.6), (0.02, 0.5), (0.5, 0.5)):
         canvas.click(position={"x": across * side, "y": down * side})
     expect(page.get_by_role("button", name="Done: 1 marked")).to_be_visible()
-    with page.expect_response("**/answer"):
-        page.answer("Enter")
+    page.answer("Enter")
     ((label, detail),) = stored(shared)
     x, y, width, height = detail["box"]
     margin = round(0.1 * width) + round(0.1 * (width + 2 * round(0.1 * width)))
@@ -106,8 +105,8 @@ def test_the_panel_narrows_as_answers_come_and_says_how_many_more(
 
     page.get_by_label("Ask to").select_option(label="measure each candidate")
     expect(page.get_by_label("Width to reach")).to_be_hidden()
-    while sum(not detail["of_result"] for _, detail in stored(server)) < 50:
-        answer(5)
+    while len(client.get("state").json()["accuracy"]["candidates"]) < 2:
+        widths(15)
     expect(page.locator("#accuracy .measured")).to_contain_text(["F1 of thin", "F1 of fat"])
     page.get_by_label("Ask to").select_option(label="teach the model")
     wait_for(lambda: answer(1) or not server.history((NUCLEUS, FIELD))[-1].audit)
@@ -180,10 +179,11 @@ def test_the_viewer_shows_verdicts_types_misses_unusable_tissue_and_details(serv
         (spot[::-1], "Spurious", 15),
         (centre(lost), "Missed", 12),
     ):
-        wait_for(lambda: drawn(point, reach_px) == legend(name), 30)  # noqa: B023
+        wait_for(lambda: drawn(point, reach_px) == legend(name))  # noqa: B023
     page.keyboard.press("c")
     page.get_by_label("stroma").uncheck()
-    wait_for(lambda: drawn(centre(known), 40) == legend("<i>tumour"), 30)
+    wait_for(lambda: drawn(centre(known), 40) == legend("<i>tumour"))
+    page.loaded()
     assert drawn(spot[::-1], 15) is None
 
     page.drag(tuple(map(float, centre(known))))
@@ -193,5 +193,5 @@ def test_the_viewer_shows_verdicts_types_misses_unusable_tissue_and_details(serv
     server.paint(0, 3, [192, 192])
     page.get_by_role("button", name="Unusable").click()
     expect(page.locator(".legend")).to_have_text("artefact25%")
-    page.mouse.move(*page.on_screen(300, 300))
+    page.loaded().mouse.move(*page.on_screen(300, 300))
     expect(page.locator(".readout")).to_contain_text("Unusable: artefact")

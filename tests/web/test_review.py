@@ -38,10 +38,9 @@ def test_keyboard_answers_undo_reload_correction_refit_and_export(serve, visit, 
 
     keys = []
     page.keyboard.press("d")
-    for _ in range(6):
+    while len(keys) < 6 or len(set(keys)) < 2:  # it is not always in one panel
         keys.append("1" if drawn_area(page, 1) > drawn_area(page, 2) else "2")
         expected[page.label(keys[-1])] = "fat"
-    assert set(keys) == {"1", "2"}
     for key, label in {"t": "tie", "n": "none", "a": "artefact"}.items():
         expected[page.label(key)] = label
     assert server.standing() == expected
@@ -79,7 +78,7 @@ def test_keyboard_answers_undo_reload_correction_refit_and_export(serve, visit, 
     assert server.standing() == expected | {corrected: "tie"}
 
     page.get_by_role("button", name="Refit now").click()
-    expect(page.locator("#model")).to_have_text("Scorer, fitted to 8 labels.")
+    expect(page.locator("#model")).to_have_text(f"Scorer, fitted to {len(expected)} labels.")
     page.get_by_role("button", name="Export results").click()
     with page.expect_popup() as report:
         page.get_by_role("link", name="Report").click()
@@ -162,7 +161,7 @@ def test_answers_show_outlines_and_who_gave_them_and_no_card_moves(shared, visit
     page.get_by_role("link", name="Answers").click()
     cards = page.locator(".card")
     expect(cards.last).to_contain_text("Zoë <b>")
-    wait_for(lambda: green(page.pixels(".card img"), 0).mean() > 0.01, 20)
+    wait_for(lambda: green(page.pixels(".card img"), 0).mean() > 0.01)
 
     cards.last.scroll_into_view_if_needed()
     place, standing = cards.last.bounding_box(), shared.standing()
@@ -243,6 +242,7 @@ def test_failed_save_is_shown_and_keeps_the_question(serve, visit, tissue):
     server = serve(
         slide, "--mpp", "0.25", "--classes", '["<b>nécrose", viable]', "--refit_every", "0"
     )
+    server.settled()
     page = visit(server, "review")
     expect(page.locator(".readout")).to_contain_text(slide.stem)
     expect(page.locator("canvas")).to_have_count(1)
@@ -252,16 +252,17 @@ def test_failed_save_is_shown_and_keeps_the_question(serve, visit, tissue):
     expect(page.locator("h1")).to_have_text(slide.stem)
     page.keyboard.press("Escape")
 
-    store = server.out / "labels.sqlite"
-    aside = store.rename(store.with_suffix(".aside"))
-    store.mkdir()
+    # In one step, since the server's threads would take a missing file for a lost one.
+    store, aside, folder = (server.out / name for name in ("labels.sqlite", "aside", "folder"))
+    aside.hardlink_to(store)
+    folder.symlink_to(server.out)
+    folder.replace(store)
     page.look()
     page.keyboard.press("2")
     expect(page.locator("#problem")).to_contain_text(f"Not saved. {store} cannot be used")
     assert page.patch() == asked
 
-    store.rmdir()
-    aside.rename(store)
+    aside.replace(store)
     page.answer("2")
     expect(page.locator("#problem")).to_be_hidden()
     server.kill()

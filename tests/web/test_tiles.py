@@ -30,8 +30,7 @@ def drawn(page, tile):
 def test_clicks_reclassify_the_slide_until_few_tiles_are_uncertain(serve, visit, tissue):
     server = serve(tissue, "--config", "tissue", "--mpp", "0.25")
     server.settled()
-    page = visit(server, "slide/liver")
-    expect(page.locator(".stage")).to_have_attribute("data-tiles", "shown")
+    page = visit(server, "slide/liver").loaded()
     expect(page.locator(".legend")).to_contain_text("once two classes have a sample")
     page.get_by_label("Opacity").fill("1")
     page.locator(".layers summary").click()
@@ -93,7 +92,7 @@ def test_classes_are_added_and_renamed_on_the_page_and_the_study_keeps_them(serv
     expect(page.locator(".toolbar")).to_contain_text("glass")
     page.keyboard.press("4")
     expect(page.locator(".toolbar [aria-pressed=true]").last).to_contain_text("stroma")
-    page.drag((160, 160))
+    page.loaded().drag((160, 160))
     expect(page.locator("#fractions li")).to_have_text(
         ["viable66.7%", "necrotic22.2%", "<b>stroma11.1%"]
     )
@@ -118,9 +117,8 @@ def test_tomorrows_slide_is_classified_by_what_was_learnt_today(serve, tissue):
     other = tissue.with_name("other.png")
     cv2.imwrite(other, cv2.imread(tissue)[:, 64:])
     tomorrow = serve(other, "--mpp", "0.25")
-    # Today's last round may lack the last stroke, and is shown until the refit that follows.
-    wait_for(lambda: (tomorrow.settled()["model"]["fitted"] or {}).get("labels") == 6)
     state = tomorrow.settled()
+    assert state["model"]["fitted"]["labels"] == 6
     assert state["fractions"] == [1, None, None]
     slides = tomorrow.client().get("slides").json()
     assert [(each["status"], each.get("choices")) for each in slides] == [

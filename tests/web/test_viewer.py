@@ -50,7 +50,7 @@ def test_regions_and_strokes_label_the_patches_under_them(shared, visit):
 
     page.keyboard.press("b")
     page.keyboard.press("n")
-    before = page.pixels(".stage")
+    before = page.loaded().pixels(".stage")
     page.drag((20, 160), (230, 160), release=False)
     darkened = wait_for(lambda: np.argwhere((before - page.pixels(".stage")).min(2) > 90).tolist())
     assert np.median(darkened, axis=0)[0] > 0.66 * len(before)
@@ -80,8 +80,8 @@ def test_undo_shows_the_place_that_it_undid(shared, visit):
     page.drag((100, 160))
     expect(page.status).to_have_text("Saved 1 patch")
     for elsewhere in ("slide/s1", "slide/s0/230/20/30", "review"):
-        page.evaluate(f"location.hash = '{elsewhere}'")
-        page.wait_for_selector("[data-question]" if elsewhere == "review" else "[data-tiles=shown]")
+        page.go(elsewhere)
+        page.question() if elsewhere == "review" else page.loaded()
         page.keyboard.press("u")
         expect(page.page).to_have_url(re.compile("#slide/s0/96/160/128$"))
         assert not shared.standing()
@@ -107,11 +107,12 @@ def test_every_place_has_an_address_and_the_box_goes_to_one(shared, visit):
 
     page.keyboard.press("g")
     page.keyboard.type("s9 1 1\n")
-    assert "slide's name" in page.get_by_label("Go to").evaluate("box => box.validationMessage")
-    page.get_by_label("Go to").fill("10 20")
+    box = page.get_by_label("Go to")
+    wait_for(lambda: "slide's name" in box.evaluate("box => box.validationMessage"))
+    box.fill("10 20")
     page.keyboard.press("Enter")
     expect(page.page).to_have_url(re.compile("#slide/s1/10/20$"))
-    page.evaluate("location.hash = 'slide/s9'")
+    page.go("slide/s9")
     expect(page.locator("main")).to_contain_text("no slide called s9")
 
 
@@ -121,7 +122,6 @@ def test_next_worst_place_goes_up_the_estimates_and_passes_over_answers(shared, 
     corners = [[int(cell % 4 * 64), int(cell // 4 * 64)] for cell in order]
     shared.paint(1, 2, corners.pop(0))
     page = visit(shared, "slide/s1").loaded()
-    page.wait_for_selector(".legend .rows")
     for x, y in corners[:3]:
         page.keyboard.press("w")
         expect(page.page).to_have_url(re.compile(f"#slide/s1/{x}/{y}$"))
@@ -135,30 +135,25 @@ def test_keys_zoom_on_any_layout(shared, visit):
         ({"key": "=", "code": "Digit0", "shiftKey": True}, 0.5),  # German
     ]
     for press, factor in presses:
-        wanted = pytest.approx(width_shown(page) * factor, rel=0.002)
+        before = width_shown(page)
         page.locator("body").dispatch_event("keydown", press)
-        wait_for(lambda: width_shown(page) == wanted, 20)  # noqa: B023
+        assert width_shown(page.loaded()) == pytest.approx(before * factor, rel=0.002)
     expect(page.locator(".stage")).to_have_attribute("data-tool", "move")
 
 
 def test_outlines_and_tiles_return_with_the_network_and_its_messages_go(shared, visit):
-    page = visit(shared, "slide/s0").loaded()
-    page.get_by_role("group", name="Heatmap").get_by_text("Off").click()
-    page.evaluate("location.hash = 'slide/s1'")
-    expect(page.locator("h1")).to_have_text("s1")
-    page.loaded().wait_for_selector(".legend", state="attached")
-    whole = wait_for(lambda: ink(page)), page.pixels(".stage")[:, :800]
-
-    page.evaluate("location.hash = 'slides'")
-    page.route(re.compile("/(state|tiles|outlines|labels)"), lambda route: route.abort())
+    whole, page = (visit(shared, "slide/s1").loaded() for _ in range(2))
+    assert ink(whole)
+    page.go("slides")
+    page.route(re.compile("/(state|tiles|outlines|labels|scores)"), lambda route: route.abort())
     page.get_by_role("link", name="s1").click()
     expect(page.locator("#offline")).to_be_visible()
     page.wait_for_selector("[data-outlines=shown]")
     assert not ink(page)
-    page.unroute_all()
+    page.unroute_all(behavior="wait")
     expect(page.locator("#offline")).to_be_hidden()
-    wait_for(lambda: ink(page) == whole[0], 20)
-    wait_for(lambda: np.abs(page.pixels(".stage")[:, :800] - whole[1]).mean() < 1, 20)
+    wait_for(lambda: ink(page) == ink(whole))
+    wait_for(lambda: np.abs(page.pixels(".stage") - whole.pixels(".stage")).mean() < 1)
     expect(page.locator("#problem")).to_be_hidden()
 
 
@@ -171,9 +166,9 @@ def test_only_damaged_tiles_are_blank(serve, visit, tmp_path):
     server = serve(path, "--config", "tissue", "--patch_px", "256")
     page = visit(server, "slide/torn").loaded()
     page.add_style_tag(content=".layers, .scale { display: none }")
-    pixels = page.pixels("body")
     spots = [page.on_screen(x, y) for y in (128, 384) for x in (128, 384, 640)]
-    assert [pixels[round(y), round(x), 1] > 200 for x, y in spots] == [0, 0, 0, 0, 1, 0]
+    columns, rows = np.round(spots).astype(int).T
+    wait_for(lambda: (page.pixels("body")[rows, columns, 1] > 200).tolist() == [0, 0, 0, 0, 1, 0])
     assert server.client().get("slides/0/thumbnail").status_code == 200
 
 
@@ -207,21 +202,15 @@ def test_outlines_sit_on_their_nuclei_at_every_zoom(serve, visit, offset_slide):
     server = serve(offset_slide, "--patch_px", "1024")
     server.settled()
     assert server.client().get("frame?id=scan").json()["bounds"][:2] == [512, 256]
-    page = visit(server, "slide/scan")
+    page = visit(server, "slide/scan").loaded()
     page.get_by_role("group", name="Heatmap").get_by_text("Off").click()
     page.add_style_tag(content=".layers, .scale, .pill { display: none }")
-
-    def still():
-        page.wait_for_selector("[data-tiles=shown][data-outlines=shown]")
-        first = page.pixels(".stage")
-        page.wait_for_timeout(150)
-        return [first] if np.array_equal(first, page.pixels(".stage")) else None
 
     radii = []
     for keys in (["-"], ["0"], ["+", "ArrowRight"], ["+", "ArrowDown"], ["+"]):
         for key in keys:
             page.keyboard.press(key)
-        (outlined,) = wait_for(still)
+        outlined = page.loaded().pixels(".stage")
         page.keyboard.down("h")
         page.wait_for_selector("[data-outlines=off]")
         bare = page.pixels(".stage")

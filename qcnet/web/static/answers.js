@@ -40,7 +40,7 @@ export function answersView([filter = "all", start = "0"]) {
   let cards = [];
   let listed = null;
   let editing = null;
-  sheet.onscroll = () => scrolled.set(address, sheet.scrollTop);
+  sheet.onscroll = () => sheet.isConnected && scrolled.set(address, sheet.scrollTop);
 
   function back() {
     fill(element, sheet);

@@ -16,7 +16,7 @@ export function describePatch(maps, point, summary) {
     "cause",
   ].map((name) => maps.value(cell, name));
   const model = [
-    cause !== null && `Unusable: ${summary?.causes?.[cause].name}`,
+    cause !== null && `Unusable: ${summary?.causes[cause]?.name ?? ""}`,
     choice !== null && `Model: ${labels()[choice].text} (${probability}%)`,
     quality !== null && `Estimated ${live.state.study.metric} ${(quality / 100).toFixed(2)}`,
   ];

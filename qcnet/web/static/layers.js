@@ -27,7 +27,7 @@ export function layerCard(layers, maps, changed) {
   const body = h("div");
   const keys = {};
   let summary = null;
-  const redraw = () => (update(summary), changed());
+  const redraw = () => (show(), changed());
   const check = (checked, set, ...text) => {
     const onchange = (event) => (set(event.target.checked), changed());
     return h("label.check", h("input", { type: "checkbox", checked, onchange }), ...text);
@@ -81,8 +81,7 @@ export function layerCard(layers, maps, changed) {
     ];
   }
 
-  function update(latest) {
-    summary = latest;
+  function show() {
     const offered = (text, value) => maps.heatmaps.includes(value) && [text, value];
     fill(
       body,
@@ -97,7 +96,7 @@ export function layerCard(layers, maps, changed) {
     );
   }
 
-  update(null);
+  show();
   const element = h(
     "details.layers",
     { open: true },
@@ -106,7 +105,9 @@ export function layerCard(layers, maps, changed) {
     h("label.check", "Opacity", opacity),
     check(layers.labels, (on) => (layers.labels = on), "Labelled patches"),
   );
-  return { element, update, keys };
+  // Replacing a control between its press and its release would lose the click.
+  const released = () => (element.matches(":active") ? requestAnimationFrame(released) : show());
+  return { element, keys, update: (latest) => ((summary = latest), released()) };
 }
 
 /** What a heatmap's colours mean. */

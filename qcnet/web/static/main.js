@@ -75,7 +75,7 @@ who.onkeydown = (event) => event.key === "Enter" && (event.preventDefault(), who
 
 addEventListener("keydown", (event) => {
   const target = /** @type {HTMLElement} */ (event.target);
-  if (target.closest("dialog")) return;
+  if (target.closest("dialog[open]")) return;
   if (target.matches(":read-write")) return event.key === "Escape" && target.blur();
   const arrow = event.key.startsWith("Arrow");
   if (arrow && target.matches("input, select")) return;

@@ -35,6 +35,7 @@ export function reviewView(queue) {
   /** Show what `ask` replies. Until then no key answers, as it would be about a question unseen. */
   function turn(ask) {
     pending += 1;
+    element.ariaBusy = "true";
     const slow = setTimeout(() => element.classList.add("waiting"), 200);
     turns = turns
       .then(ask)
@@ -43,6 +44,7 @@ export function reviewView(queue) {
       .finally(() => {
         clearTimeout(slow);
         pending -= 1;
+        element.ariaBusy = `${pending > 0}`;
         element.classList.remove("waiting");
       });
   }

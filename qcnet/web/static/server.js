@@ -18,6 +18,7 @@ addEventListener("pagehide", () => (sessionStorage.tab = tab));
  */
 export const live = { state: null, dropped: false, listeners: new Set() };
 
+const polls = { sent: 0, heard: 0 };
 let quickPolls = 0;
 let saves = Promise.resolve(null);
 let unsaved = 0;
@@ -109,8 +110,11 @@ async function followRefit() {
 
 /** Ask for the state, and pass it on. */
 export async function poll() {
+  const number = (polls.sent += 1);
   try {
     const state = await get("state");
+    if (number < polls.heard) return; // a slow reply must not replace a newer one
+    polls.heard = number;
     if (live.state && state.run !== live.state.run) return location.reload();
     byId("offline").hidden = true;
     const { state: before, dropped } = live;

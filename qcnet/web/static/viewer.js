@@ -23,14 +23,14 @@ export function viewerView([id = "", ...place], from = "") {
   let closed = false;
   /** @type {View} */
   const view = { element: h("div.viewer"), close: () => (closed = true) };
-  const load = () =>
+  const load = (ready = live.state.slides.ready) =>
     get(`frame?id=${encodeURIComponent(id)}`).then(
       (frame) => closed || Object.assign(view, open(view.element, frame, place, from)),
       (error) => {
         const back = h("a.button", { href: "#slides" }, "All slides");
         fill(view.element, notice("This slide cannot be shown", error.message, back));
-        view.update = (state, before) => state.slides.ready !== before.slides.ready && load();
-        view.recover = load;
+        view.update = ({ slides }) => slides.ready !== ready && load((ready = slides.ready));
+        view.recover = () => load();
       },
     );
   load();
@@ -145,9 +145,17 @@ function open(element, frame, place, from) {
     readout.textContent = pointer ? describePatch(maps, viewport.pointAt(pointer), told) : "";
   }
 
+  let awaited = 0;
+  /** A reply, or null if it fails. The stage is marked as busy meanwhile. */
+  function received(reply) {
+    const count = (by) => (stage.ariaBusy = `${(awaited += by) > 0}`);
+    count(1);
+    return reply.catch(complain).finally(() => count(-1));
+  }
+
   async function loadLabels() {
     const version = (maps.version += 1);
-    const buffer = await bytes(`${route}/labels`).catch(complain);
+    const buffer = await received(bytes(`${route}/labels`));
     if (!buffer || version !== maps.version) return; // a slow reply must not replace a newer one
     maps.setLabels(buffer, live.state.study.colours);
     overlay.redraw();
@@ -156,7 +164,7 @@ function open(element, frame, place, from) {
   let asked = 0;
   async function loadScores() {
     const ticket = (asked += 1);
-    const found = await Promise.all([bytes(`${route}/scores`), get(route)]).catch(complain);
+    const found = await received(Promise.all([bytes(`${route}/scores`), get(route)]));
     if (!found || ticket !== asked) return;
     summary = found[1];
     maps.setScores(
@@ -236,8 +244,8 @@ function open(element, frame, place, from) {
     },
     go: ([id, ...parts]) => id === frame.id && go(parts),
     show({ id, box: [x, y, width, height], view: asker, undone }) {
-      const { view } = overlay;
-      if (id !== frame.id || (asker && undone) || !view) return false;
+      if (id !== frame.id || (asker && undone) || !overlay.view) return false;
+      const { view } = viewport; // which may have moved since it was drawn
       loadLabels();
       const meets = (at, length, start, room) => at < start + room && at + length > start;
       return meets(x, width, view.x, view.width) && meets(y, height, view.y, view.height);

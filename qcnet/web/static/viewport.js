@@ -32,6 +32,7 @@ export class Viewport {
       keyboardNavEnabled: false,
       gestureSettingsMouse: { clickToZoom: false, dblClickToZoom: true },
       gestureSettingsTouch: { flickEnabled: false },
+      clickTimeThreshold: Infinity, // a press that does not move is a click, however slow
       animationTime: 0.3,
       zoomPerScroll: 1.4,
       maxZoomPixelRatio: Math.max(2, 32 * mpp[0]),
@@ -47,10 +48,7 @@ export class Viewport {
     viewer.world.addHandler("add-item", ({ item }) =>
       item.addHandler("fully-loaded-change", ({ fullyLoaded }) => on.tiles(fullyLoaded)),
     );
-    viewer.addHandler("update-viewport", () => {
-      const { x, y, width, height } = viewport.getBoundsNoRotate(true).times(this.width);
-      on.view({ x, y, width, height, scale: viewport.getContainerSize().x / width });
-    });
+    viewer.addHandler("update-viewport", () => on.view(this.view));
     viewer.addHandler("animation-finish", on.rest);
     viewer.addHandler("tile-load-failed", ({ tile: failed }) => {
       // Asking once more tells a lost connection from a fault, which has a message.
@@ -76,6 +74,13 @@ export class Viewport {
       Object.entries(keys).map(([key, act]) => [key, () => (move(), act())]),
     );
     for (const name of ["wheel", "pointerdown"]) element.addEventListener(name, move, true);
+  }
+
+  /** Level-0 x, y, width and height of what is in view, and screen pixels to each of them. */
+  get view() {
+    const { viewport } = this.viewer;
+    const { x, y, width, height } = viewport.getBoundsNoRotate(true).times(this.width);
+    return { x, y, width, height, scale: viewport.getContainerSize().x / width };
   }
 
   /** @param {Box} box */
