@@ -117,18 +117,6 @@ class LabelStore:
         self.mark_answered()
         return actions
 
-    def add(
-        self,
-        labels: Mapping[PatchId, str],
-        grids: Mapping[str, Grid],
-        source: str,
-        audit: Collection[PatchId] = (),
-    ) -> int:
-        """`append` for slides known by name alone, with every candidate on offer."""
-        views = {patch.slide: View(patch.slide, None, grids[patch.slide], None) for patch in labels}
-        said = [Said(views[p.slide], p.x, p.y, label, p in audit) for p, label in labels.items()]
-        return self.append(said, source)
-
     def mark_answered(self) -> None:
         """Leave the sign by which the loss of this file would be noticed."""
         if not self._marker.exists():
@@ -199,10 +187,6 @@ class LabelStore:
         """The last answer not undone for each patch, by the slides' names at the time."""
         return {answer.patch: answer for answer in self.history() if not answer.undone}
 
-    def audited(self) -> set[PatchId]:
-        """The patches ever answered as audit questions. A correction does not change that."""
-        return {answer.patch for answer in self.history() if answer.audit}
-
     def keys(self, entries: Iterable[SlideEntry]) -> dict[str, str]:
         """For each slide's id, text that changes when its answers do. No slide is opened."""
         standing = defaultdict(list)
@@ -220,10 +204,6 @@ class LabelStore:
             )
             for each in entries
         }
-
-    def grids(self) -> dict[str, Grid]:
-        """The grid that each labelled slide's answers were given on."""
-        return {each.patch.slide: each.said.view.grid for each in self.history()}
 
     def views(self) -> set[View]:
         with transaction(self.path) as db:

@@ -43,7 +43,8 @@ def labels(options):
 def held(folder):
     store = LabelStore(folder / "labels.sqlite")
     standing = {patch: answer.label for patch, answer in store.latest().items()}
-    return standing, store.audited(), store.grids()
+    audited = {each.patch for each in store.history() if each.audit}
+    return standing, audited, {each.patch.slide: each.said.view.grid for each in store.history()}
 
 
 def test_labels_come_back_whole_in_a_new_study_and_only_once(study, tmp_path):

@@ -21,7 +21,7 @@ def test_a_study_keeps_its_settings_and_every_answer(record, tmp_path):
     store = LabelStore(folder / "labels.sqlite")
     history = [[*each.patch, each.label, each.audit, each.undone] for each in store.history()]
     assert history == json.loads(record.read_text())["history"]
-    assert set(store.grids().values()) == {Grid(640, 384, 64, 64)}
+    assert {each.said.view.grid for each in store.history()} == {Grid(640, 384, 64, 64)}
     assert remembered(folder)["patch_px"] == 128
 
 

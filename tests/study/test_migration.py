@@ -16,11 +16,11 @@ from PIL import Image
 
 from qcnet import QcnetError, Study, StudySettings
 from qcnet.core.geometry import Grid
-from qcnet.core.records import PatchId, SlideEntry
+from qcnet.core.records import SlideEntry
 from qcnet.study import database
 from qcnet.study.identity import candidate_identity
 from qcnet.study.label_table import export_labels, import_labels, read_labels
-from qcnet.study.labels import LabelStore
+from qcnet.study.labels import LabelStore, Said, View
 from qcnet.study.memory import remembered
 from qcnet.study.sampling import places
 from qcnet.study.standing import history
@@ -109,7 +109,7 @@ def test_a_tissue_study_keeps_its_classes_and_will_not_go_on_without_its_samples
 def test_the_old_table_is_still_read(capsys):
     study = Study.open("cohort.csv", "new", StudySettings(patch_px=64, mpp=0.25, workers=0))
     assert import_labels(study, read_labels(Path("labels.csv")), "test") == 3
-    assert study.labels.audited() == {("s1", 0, 0)}
+    assert {each.patch for each in study.labels.history() if each.audit} == {("s1", 0, 0)}
     assert "Assumed: thin, fat, late" in capsys.readouterr().err
 
 
@@ -153,7 +153,7 @@ def test_a_slide_stays_on_the_mpp_it_was_labelled_at_when_its_own_is_now_read():
     resolution = {"resolution": (1e4 / 0.27,) * 2, "resolutionunit": "CENTIMETER"}
     tifffile.imwrite("a.tif", np.array(Image.open("slide/s0.png")), tile=(64, 64), **resolution)
     store = LabelStore(Path("new/labels.sqlite"))
-    store.add({PatchId("a", 64, 0): "dark"}, {"a": Grid(128, 128, 64, 64)}, "page")
+    store.append([Said(View("a", None, Grid(128, 128, 64, 64), None), 64, 0, "dark")], "page")
     entry = SlideEntry(Path("a.tif").absolute(), default_mpp=0.25)
     for folder, mpp in (("new", 0.25), ("new", 0.25), ("unlabelled", 0.27)):
         study = Study([entry], folder, StudySettings(patch_px=64, classes=["dark", "pale"]))

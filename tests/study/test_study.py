@@ -7,6 +7,7 @@ from PIL import Image
 from qcnet import QcnetError
 from qcnet.core.records import PatchId
 from qcnet.study.cache import Encoder
+from qcnet.study.labels import Said
 from qcnet.study.settings import StudySettings
 from qcnet.study.splits import manifest_split, patient_split, patients
 from qcnet.study.study import Study
@@ -69,7 +70,8 @@ def test_only_a_replaced_mask_or_a_damaged_shard_is_prepared_again(small_study, 
 
 def test_a_moved_study_keeps_its_labels_cache_and_patch_size(small_study, tmp_path):
     small_study.table(Coverage())
-    small_study.labels.add({PatchId("s0", 64, 0): "fat"}, small_study.grids, "page")
+    view = small_study.matcher.view(small_study.slide("s0"))
+    small_study.labels.append([Said(view, 64, 0, "fat")], "page")
     for name in ("data", "study"):
         shutil.move(tmp_path / name, tmp_path / "moved" / name)
     moved = Study.open(tmp_path / "moved/data/cohort.csv", tmp_path / "moved/study")
