@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from functools import cached_property, lru_cache
-from itertools import islice
+from itertools import compress, islice
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,13 +12,14 @@ from qcnet.active.accuracy import SHARED_WORTH, Accuracy, Evidence, originals
 from qcnet.active.estimation import Floats, deviation
 from qcnet.active.loop import Loop
 from qcnet.active.settings import Aim
+from qcnet.active.teaching import FIELD_SHARE, SHORTLIST, most_informative, teaching_stakes
 from qcnet.core.errors import EmptyPoolError, require
 from qcnet.core.files import digest
 from qcnet.core.geometry import Box
 from qcnet.core.progress import track
 from qcnet.core.records import ARTEFACT
 from qcnet.nuclei.fusion import fuse
-from qcnet.nuclei.verdicts import Verdicts
+from qcnet.nuclei.verdicts import JudgedSlide, Verdicts
 from qcnet.study.labels import FIELD, NUCLEUS
 from qcnet.study.marks import FIELD_UM, Fields, Mark, Nucleus, Probe, marks
 from qcnet.study.sampling import population
@@ -27,8 +28,6 @@ from qcnet.study.splits import manifest_split
 
 type Flags = NDArray[np.bool_]
 
-_FIELD_SHARE = 0.3
-"""Of the questions that teach. A field costs a few clicks, and tells of about as many nuclei."""
 _FIELD_WEIGHT = 0.7
 """A missed nucleus costs F1 / (2 - F1) of a wrong one, or about 0.55. This is a quarter more, as
 clicks vary by that much more than the model expects on TNBC and NuInsSeg."""
@@ -61,6 +60,7 @@ class Prober:
         self._frame = frozenset[str]().union(*map(population, self._slides))
         self._small = len(loop.study) <= _PATCHES_JUDGED_AT_ONCE
         held = max(2, _PATCHES_HELD * len(self._slides) // len(loop.study))
+        self._judged = lru_cache(held)(self._judge)
         self.result = lru_cache(held)(self._result)
         self._stakes = lru_cache(4 * held)(self._stakes_of)
         self._evidence: dict[str, tuple[object, Evidence]] = {}
@@ -72,7 +72,6 @@ class Prober:
         aim: Aim = "teach",
         kinds: Sequence[str] = (NUCLEUS, FIELD),
         rng: np.random.Generator | None = None,
-        audit_share: float = 0,
     ) -> list[Probe]:
         """Up to `count` new questions, less those whose keys are excluded.
 
@@ -130,10 +129,14 @@ class Prober:
 
     def _result(self, slide: TiledSlide) -> tuple[Verdicts, Flags]:
         """A slide's verdicts, and the nuclei that the model would keep."""
+        verdicts = self._judged(slide).verdicts
+        return verdicts, fuse(verdicts)
+
+    def _judge(self, slide: TiledSlide) -> JudgedSlide:
         self._readable  # noqa: B018 (the encoder must have been run)
         judged = self._model.for_slide(slide).judged(slide)
         assert judged is not None
-        return judged.verdicts, fuse(judged.verdicts)
+        return judged
 
     @cached_property
     def _readable(self) -> Flags:
@@ -147,7 +150,7 @@ class Prober:
     def _field_share(self, aim: Aim) -> float:
         """Neyman's allocation: each kind by its part in F1's deviation, over its cost's root."""
         if aim == "teach":
-            return _FIELD_SHARE
+            return FIELD_SHARE
         pilot = self._slides if self._small else self._slides[:: -(-len(self._slides) // 2)]
         fields, nuclei = (
             sum(self._stakes(slide, kind, "result").sum() for slide in pilot) + 1e-9
@@ -160,6 +163,8 @@ class Prober:
     def _new(
         self, kind: str, aim: Aim, count: int, taken: set[object], start: float
     ) -> list[Probe]:
+        if count and (kind, aim) == (NUCLEUS, "teach"):
+            return self._most_informative(count, taken, start)
         found: dict[object, Probe] = {}
         for tries in range(_TRIES):
             if (steps := (count - len(found)) << tries) <= 0:
@@ -170,14 +175,37 @@ class Prober:
             start += _GOLDEN * steps
         return list(found.values())[:count]
 
+    def _most_informative(self, count: int, taken: set[object], start: float) -> list[Probe]:
+        """The nuclei that teach most, of a shortlist that is drawn by their stakes."""
+        if not (sizes := self._sizes(NUCLEUS, "teach")).any():
+            return []
+        length = max(SHORTLIST, 4 * (count + len(taken)))
+        points = (start + _GOLDEN * np.arange(length)) % 1
+        numbers = _located(sizes, points if self._small else points[:count])[0]
+        probes, contrasts = list[Probe](), []
+        for number, times in zip(*np.unique(numbers, return_counts=True), strict=True):
+            slide = self._slides[number]
+            if (stakes := self._stakes(slide, NUCLEUS, "teach")).any():
+                rows = np.unique(_located(stakes, points[: times * length // len(numbers)])[0])
+                own = [self._probe(slide, NUCLEUS, row, "teach", 0) for row in rows.tolist()]
+                new = np.array([each.key not in taken for each in own])
+                probes += compress(own, new)
+                contrasts.append(self._judged(slide).contrasts(rows[new]))
+        if not probes:
+            return []
+        chances = np.array([each.expected for each in probes])
+        return [probes[n] for n in most_informative(np.concatenate(contrasts), chances, count)]
+
+    def _sizes(self, kind: str, aim: Aim) -> Floats:
+        """For each slide, a number in proportion to its chance."""
+        if self._small:
+            return np.array([self._stakes(slide, kind, aim).sum() for slide in self._slides])
+        rows = self._askable if aim == "teach" else self._readable
+        return np.array([rows[self._study.rows(slide.id)].sum() for slide in self._slides])
+
     def _draw(self, kind: str, aim: Aim, points: Floats) -> list[Probe]:
         """What lies at these points, with all that is at stake laid from 0 to 1, slide by slide."""
-        if self._small:
-            sizes = np.array([self._stakes(slide, kind, aim).sum() for slide in self._slides])
-        else:
-            rows = self._askable if aim == "teach" else self._readable
-            sizes = np.array([rows[self._study.rows(slide.id)].sum() for slide in self._slides])
-        if not sizes.any():
+        if not (sizes := self._sizes(kind, aim)).any():
             return []
         (numbers, within), found = _located(sizes, points), {}
         for number in np.unique(numbers):
@@ -193,21 +221,19 @@ class Prober:
         """For each of a slide's nuclei or fields, a number in proportion to its chance."""
         verdicts, kept = self.result(slide)
         own = (self._askable if aim == "teach" else self._readable)[self._study.rows(slide.id)]
-        stakes = (_teaching_stakes if aim == "teach" else _audit_stakes)(
-            slide, verdicts, kept, kind
-        )
+        stakes = (teaching_stakes if aim == "teach" else _audit_stakes)(slide, verdicts, kept, kind)
         if kind == FIELD:
             fields = Fields(slide)
             return stakes * np.repeat(own, fields.per_patch) * fields.real
         stakes *= np.append(own, False)[slide.indices(verdicts.centres)]
+        if aim == "teach":
+            return stakes
         if aim == "result":
             return stakes * kept
-        if aim == "candidates":  # one answer serves all that have the very same outline
-            stakes = np.bincount(originals(verdicts, kept), stakes, len(stakes)).astype(float)
+        # One answer serves all that have the very same outline.
+        stakes = np.bincount(originals(verdicts, kept), stakes, len(stakes)).astype(float)
         if stakes[kept].any() and (rest := stakes[~kept].sum()):
-            stakes[~kept] *= min(
-                1, (1 if aim == "teach" else _LEFT_OUT) * stakes[kept].sum() / rest
-            )
+            stakes[~kept] *= min(1, _LEFT_OUT * stakes[kept].sum() / rest)
         return stakes
 
     def _probe(self, slide: TiledSlide, kind: str, unit: int, aim: Aim, draw: float) -> Probe:
@@ -249,16 +275,3 @@ def _audit_stakes(slide: TiledSlide, verdicts: Verdicts, kept: Flags, kind: str)
     variance += fields.sums(places.centres, np.abs(true * (1 - true)) + 0.1 * true)
     clicks = fields.sums(places.centres, true) - fields.sums(centres, right)
     return np.sqrt(variance / (1 + clicks.clip(0)))
-
-
-def _teaching_stakes(slide: TiledSlide, verdicts: Verdicts, kept: Flags, kind: str) -> Floats:
-    """How much each answer would settle."""
-    confidence = verdicts.confidence.astype(float)
-    doubt = confidence * (1 - confidence)
-    if kind == NUCLEUS:
-        return doubt**2
-    fields, places = Fields(slide), verdicts.expected
-    count = places.counts.astype(float)
-    unsure = fields.sums(verdicts.centres[kept], doubt[kept])
-    unsure += fields.sums(places.centres, np.abs(count * (1 - count)) + 0.1 * count)
-    return unsure**2

@@ -53,6 +53,12 @@ class Box(NamedTuple):
             self.x - margin, self.y - margin, self.width + 2 * margin, self.height + 2 * margin
         )
 
+    def holds(self, points: NDArray[np.float64]) -> NDArray[np.bool_]:
+        """Which of (N, 2) x and y lie in it."""
+        x, y = points.T
+        inside: NDArray[np.bool_] = (x >= self.x) & (x < self.right)
+        return inside & (y >= self.y) & (y < self.bottom)
+
     def intersection(self, other: Box) -> Box | None:
         """The pixels in both boxes, or None if they share none."""
         x, y = max(self.x, other.x), max(self.y, other.y)

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from qcnet.active.loop import Loop
 from qcnet.active.metrics import classification_scores, roc, true_scores
-from qcnet.active.nucleus_oracle import NucleusOracle, TrueMatches
+from qcnet.active.nucleus_oracle import NucleusOracle, merged_pq
 from qcnet.active.oracles import Oracle
 from qcnet.active.probes import Prober
 from qcnet.active.strategies import Strategy
@@ -31,7 +31,6 @@ from qcnet.experiments.simulate_settings import SimulateSettings
 from qcnet.learn.checkpoints import round_checkpoints
 from qcnet.learn.data import Simulation
 from qcnet.learn.learner import Learner
-from qcnet.nuclei.fusion import fuse
 from qcnet.study.database import STORE
 from qcnet.study.labels import FIELD, NUCLEUS, PATCH, LabelStore
 from qcnet.study.marks import marks
@@ -146,7 +145,9 @@ class _Run:
         if any(answer.source == source for answer in history):
             return
         if round and self.settings.questions == "nuclei":
-            self._ask_of_nuclei(source, np.random.default_rng([self.arm.seed, round, 2]))
+            prober, oracle = Prober(self.loop), NucleusOracle(self.study, self.settings.error_rate)
+            rng = np.random.default_rng([self.arm.seed, round, 2])
+            prober.submit(oracle.spend(prober, self.arm.batch, rng), source)
             return
         patches = self.loop.propose(self.arm.batch) if round else self._first_patches()
         if patches:
@@ -178,27 +179,6 @@ class _Run:
         stored = json.loads(file.read_text())
         return Result(**stored) if stored else None
 
-    def _ask_of_nuclei(self, source: str, rng: np.random.Generator) -> None:
-        """Until the round's key presses and clicks are spent."""
-        prober, oracle = Prober(self.loop), NucleusOracle(self.study, self.settings.error_rate)
-        answers, left = [], self.arm.batch
-        for probe in prober.ask(left, audit_share=0, rng=rng):
-            answers.append(mark := oracle.mark(probe, rng))
-            if (left := left - mark.cost) <= 0:
-                break
-        prober.submit(answers, source)
-
-    def _merged_pq(self) -> float:
-        """The true PQ of the merged nuclei on the test patches, as a mean over slides."""
-        study, model, scores = self.study, self.loop.model, []
-        assert model is not None
-        for slide in study.slides:
-            if (patches := (self.test & self.loop.data.table.ok)[study.rows(slide.id)]).any():
-                judged = model.for_slide(slide).judged(slide)
-                assert judged is not None
-                scores.append(TrueMatches(slide, judged).tally(fuse(judged.verdicts), patches).pq)
-        return float(np.mean(scores))
-
     def _score(self, round: int, seconds: float, history: list[dict[str, float]]) -> Result:
         data, arm = self.loop.data, self.arm
         unlabelled = data.labels() == UNLABELLED
@@ -210,7 +190,8 @@ class _Run:
         scores = classification_scores(of_decided, targets)
         scores |= true_scores(probabilities, {n: s[rows] for n, s in self.oracle.scores.items()})
         if self.settings.questions == "nuclei":
-            scores["merged_pq"] = self._merged_pq()
+            assert self.loop.model is not None
+            scores["merged_pq"] = merged_pq(self.study, self.loop.model, self.test & data.table.ok)
         curve = roc(of_decided, targets)
         log_scores(data.log, scores, curve if self.pictured else [], labels)
         accuracy = f"{scores['accuracy']:.1%}" if len(targets) else "nothing left to score"

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from qcnet.nuclei.verdicts import Verdicts
+from qcnet.nuclei.verdicts import Floats, Verdicts
 
 type Flags = NDArray[np.bool_]
 
@@ -28,11 +28,17 @@ def fuse(verdicts: Verdicts, allowed: Flags | bool = True, forced: Flags | bool 
     first, second, _, share = verdicts.overlaps
     siblings = verdicts.candidate[first] == verdicts.candidate[second]
     clash = ~siblings | ((share > _OWN_OVERLAP) & ~(forced[first] & forced[second]))
-    # A nucleus raises PQ if the IoU that it is expected to add is over half of that PQ.
     candidates = range(verdicts.expected.missed_by.shape[1])
-    pq = max(verdicts.estimates(verdicts.candidate == each).pq[0] for each in candidates)
-    gains = verdicts.confidence * verdicts.iou - np.float32(pq / 2)
-    return greedy(gains + 2 * forced, forced | allowed & (gains > 0), first[clash], second[clash])
+    gains = expected_gains(verdicts, *(verdicts.candidate == each for each in candidates))
+    kept = greedy(gains + 2 * forced, forced | allowed & (gains > 0), first[clash], second[clash])
+    # The merged set has the higher PQ, so its least likely nuclei no longer pay.
+    return kept & (forced | (expected_gains(verdicts, kept) > 0))
+
+
+def expected_gains(verdicts: Verdicts, *sets: Flags) -> Floats:
+    """The IoU that each is expected to add, less half the best set's PQ. Above zero, it pays."""
+    pq = max(verdicts.estimates(each).pq[0] for each in sets)
+    return verdicts.confidence * verdicts.iou - np.float32(pq / 2)
 
 
 def greedy(

@@ -176,6 +176,9 @@ class JudgedSlide(Protocol):
     def blocks(self) -> Sequence[JudgedBlock]:
         """In the order of their rows. Between them they cover every patch of tissue."""
 
+    def contrasts(self, rows: NDArray[np.intp]) -> Floats:
+        """What an answer about each of these nuclei would teach, as `Model.contrasts`."""
+
 
 def _sums(groups: NDArray[np.intp] | int, values: Floats, count: int) -> NDArray[np.float64]:
     bins = np.broadcast_to(groups, len(values)) + 1

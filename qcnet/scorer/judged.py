@@ -1,6 +1,6 @@
 """A slide's verdicts, worked out a block of patches at a time and kept in the study's cache."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -18,6 +18,7 @@ from qcnet.nuclei.nuclei import Nuclei
 from qcnet.nuclei.verdicts import Expected, Overlaps, Verdicts
 from qcnet.scorer.belief import BELIEF_MPP
 from qcnet.scorer.belief_tiles import TILE_PX, VERSION, BeliefTiles
+from qcnet.scorer.evidence import FEATURES
 from qcnet.scorer.own import REACH_PX, OwnCandidate
 from qcnet.scorer.own_outlines import believed_pixels
 from qcnet.scorer.picture import JudgedPicture
@@ -62,7 +63,7 @@ class Block:
 
     @property
     def path(self) -> Path:
-        key = digest(VERSION, self.sources.key, self.grid, self.weights.key)
+        key = digest(VERSION, FEATURES, self.sources.key, self.grid, self.weights.key)
         return self.sources.cache / "verdicts" / key / f"{self.box.x}_{self.box.y}.msgpack"
 
     @property
@@ -108,36 +109,32 @@ class Block:
         verdicts = picture.verdicts
         # One that overhangs the slide belongs to the nearest patch.
         centres = verdicts.centres.clip(0, np.subtract(opened.slide.size, 0.01))
-        own, places = self._holds(centres), self._holds(verdicts.expected.centres)
+        own, places = self.box.holds(centres), self.box.holds(verdicts.expected.centres)
         columns = replace(verdicts, centres=centres)
         return {
             "status": _statuses(opened, self.windows, damaged),
             "patches": picture.patches(self.windows),
             "nuclei": np.frombuffer(Nuclei.joined(candidates)[own].to_bytes(), np.uint8),
             "own": own,
+            "features": picture.features[own].astype(np.float16),
             "keys": _keys(verdicts),
             **{name: getattr(columns, name)[own] for name in _COLUMNS},
             **dict(zip(_EXPECTED, (each[places] for each in verdicts.expected), strict=True)),
             **dict(zip(_OVERLAPS, verdicts.overlaps, strict=True)),
         }
 
-    def _holds(self, points: NDArray[np.float64]) -> NDArray[np.bool_]:
-        return ((points >= self.box[:2]) & (points < self.box.corners[2:])).all(axis=1)
-
 
 @dataclass(frozen=True)
 class JudgedBlocks:
-    """A `JudgedSlide` over the cache.
+    """The pretrained verdicts on a slide, from the cache.
 
     Attributes:
         points: (N, 2) level-0 points, whose blocks are the ones judged.
-        corrected: Takes the pretrained verdicts to those that answers have taught.
     """
 
     slide: TiledSlide
     weights: Weights
     points: NDArray[np.int64]
-    corrected: Callable[[Verdicts], Verdicts] | None = None
 
     @cached_property
     def blocks(self) -> list[Block]:
@@ -156,10 +153,9 @@ class JudgedBlocks:
             np.concatenate, zip(*parts, strict=True)
         )
         del parts
-        verdicts = Verdicts(
+        return Verdicts(
             candidate, centres, areas, chances, iou, self._overlaps(), Expected(*places)
         )
-        return self.corrected(verdicts) if self.corrected else verdicts
 
     def _overlaps(self) -> Overlaps:
         """Each block also saw its neighbours' nuclei, which it knows only by their keys."""

@@ -85,15 +85,13 @@ class Scorer(Learner):
         if history:  # the network has seen these answers, so a ranking fitted to them is too sure
             head = replace(model.head, rejecting=head.rejecting)
         model, used = replace(model, head=head), answers.labels != study.answers.index(ARTEFACT)
-        judged = []
         if isinstance(model.encoder, InstanceEncoder):
-            judged = recalibration.answered(study, model.encoder.weights, data.marks())
-            model.nuclei = model.nuclei.fit(judged, recalibration.NUCLEUS_SPREADS)
+            model.nuclei = model.nuclei.fit(study, model.encoder.weights, data.marks())
         if model.judges_nuclei and len(answers):
             tissue = table[answers.rows]["tissue"].astype("float32")
             patches = recalibration.answered_patches(study, answers, tissue, worth(study, answers))
             model.artefacts = model.artefacts.fit(patches, recalibration.ARTEFACT_SPREADS)
-        model.card = data.card(int(used.sum()) + len(judged))
+        model.card = data.card(int(used.sum()) + model.nuclei.answers)
         model.history = tuple(history)
         return model
 

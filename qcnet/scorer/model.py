@@ -1,7 +1,6 @@
 """The scorer as a model: a pretrained network, and a head that each round refits."""
 
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 from typing import Literal, Self
 
@@ -19,15 +18,9 @@ from qcnet.scorer.area_encoder import AreaEncoder
 from qcnet.scorer.area_network import AreaNetwork
 from qcnet.scorer.head import Head
 from qcnet.scorer.instance_encoder import InstanceEncoder
-from qcnet.scorer.judged import JudgedBlocks
 from qcnet.scorer.picture import TISSUE_COLUMNS
-from qcnet.scorer.recalibration import (
-    ARTEFACT_SPREADS,
-    NUCLEUS_SPREADS,
-    Recalibration,
-    corrected,
-    corrected_tissue,
-)
+from qcnet.scorer.recalibration import ARTEFACT_SPREADS, Recalibration, corrected_tissue
+from qcnet.scorer.verdict_correction import CorrectedSlide, VerdictCorrection
 from qcnet.scorer.weights import KIND, Arrays, Weights, arrays_of
 from qcnet.study.cache import Values
 from qcnet.study.slide import TiledSlide
@@ -55,7 +48,7 @@ class ScorerModel(Model):
     head: Head
     metric: Metric
     card: Card = field(default_factory=lambda: Card(KIND))
-    nuclei: Recalibration = field(default_factory=Recalibration)
+    nuclei: VerdictCorrection = field(default_factory=VerdictCorrection)
     artefacts: Recalibration = field(default_factory=Recalibration)
     slide: str = ""
 
@@ -84,11 +77,11 @@ class ScorerModel(Model):
             return cls(encoder, Head.untrained(encoder.size, metric), metric)
         try:
             head = Head.of(arrays_of(entries["head"]), encoder.size)
-            nuclei, artefacts = (
-                Recalibration.restored(entries[name], prior) if name in entries else Recalibration()
-                for name, prior in (("nuclei", NUCLEUS_SPREADS), ("artefacts", ARTEFACT_SPREADS))
-            )
-        except (AttributeError, TypeError, ValueError) as error:
+            nuclei, artefacts = VerdictCorrection(), Recalibration()
+            if isinstance(encoder, InstanceEncoder):
+                nuclei = nuclei.restored(entries["nuclei"], encoder.weights)
+                artefacts = artefacts.restored(entries["artefacts"], len(ARTEFACT_SPREADS) - 2)
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise unreadable(checkpoint.path) from error
         return cls(encoder, head, metric, checkpoint.card, nuclei, artefacts)
 
@@ -120,11 +113,9 @@ class ScorerModel(Model):
     def judged(self, slide: TiledSlide) -> JudgedSlide | None:
         if isinstance(self.encoder, AreaEncoder):
             return None
-        offsets = self.nuclei.offsets(slide.identity, list(slide.entry.candidates))
         preferred = self.head.offsets.on(slide).mean
-        offsets += _NUCLEUS_ODDS * (preferred - preferred.mean())
-        learnt = partial(corrected, weights=self.nuclei.weights, offsets=offsets)
-        return JudgedBlocks(slide, self.encoder.weights, slide.corners, learnt)
+        preferred = _NUCLEUS_ODDS * (preferred - preferred.mean())
+        return CorrectedSlide(slide, self.encoder.weights, self.nuclei, preferred)
 
     def scores(self, values: Values) -> Scores:
         scores = super().scores(values)

@@ -75,6 +75,11 @@ class JudgedPicture:
         self._evidence = Evidence(view.belief.maps, self._drawn, self._pixel_um2)
         self._outputs = judge(weights, self._evidence.features)
 
+    @property
+    def features(self) -> NDArray[np.float32]:
+        """The evidence behind each of `verdicts`."""
+        return self._evidence.features[len(self._sources[0]) :]
+
     @cached_property
     def verdicts(self) -> Verdicts:
         """On the candidates' nuclei, one candidate's after another's."""

@@ -6,45 +6,36 @@ as the answers warrant.
 """
 
 import json
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import scipy
 from numpy.typing import NDArray
 
-from qcnet.core.errors import SlideError
 from qcnet.core.records import ARTEFACT, NONE
 from qcnet.imaging.artefacts import CAUSES
-from qcnet.nuclei.metrics import MATCH_IOU
-from qcnet.nuclei.verdicts import Floats, Verdict, Verdicts
-from qcnet.scorer.judged import JudgedBlocks
-from qcnet.scorer.weights import Weights
-from qcnet.study.marks import Mark
-from qcnet.study.splits import manifest_split
+from qcnet.nuclei.verdicts import Floats
 from qcnet.study.standing import Standing
 from qcnet.study.study import Study
 
-NUCLEUS_SPREADS = (0.7, 0.15, 0.3, 0.3, 0.3, 0.3, 1.5, 0.3, 0.3, 0.4)
 ARTEFACT_SPREADS = (0.5, 0.1, 1.0, 1.0, 1.0, 1.5, 1.5)
 """Prior deviations: of each feature's weight, and then of a kind's and of a slide's offset."""
 
 _SLIPS = 0.04  # the share of answers that are given by mistake
-_TYPICAL_UM2 = 30
 
 
 class Answered(NamedTuple):
     """One nucleus or patch that a person judged.
 
     Attributes:
-        features: Of which the second is the pretrained log odds of `yes`.
+        odds: The pretrained log odds of `yes`.
         worth: How many independent answers it counts as.
     """
 
     features: Floats
+    odds: float
     kind: str
     slide: str
     yes: bool
@@ -67,7 +58,7 @@ class Recalibration:
     def fit(cls, answers: Sequence[Answered], prior: Sequence[float]) -> Self:
         if not answers:
             return cls()
-        own, kinds, slides, yes, worth = map(np.array, zip(*answers, strict=True))
+        own, before, kinds, slides, yes, worth = map(np.array, zip(*answers, strict=True))
         names, kind = np.unique(kinds, return_inverse=True)
         identities, slide = np.unique(slides, return_inverse=True)
         spreads = np.r_[prior[:-2], [prior[-2]] * len(names), [prior[-1]] * len(identities)]
@@ -75,7 +66,7 @@ class Recalibration:
 
         def cost(scaled: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
             weights, of_kind, of_slide = np.split(scaled * spreads, cuts)
-            odds = own[:, 1] + own @ weights + of_kind[kind] + of_slide[slide]
+            odds = before + own @ weights + of_kind[kind] + of_slide[slide]
             meant = scipy.special.expit(sign * odds)
             said = _SLIPS + (1 - 2 * _SLIPS) * meant
             pull = worth * sign * (1 - 2 * _SLIPS) * meant * (1 - meant) / said
@@ -90,72 +81,30 @@ class Recalibration:
             dict(zip(identities.tolist(), of_slide.tolist(), strict=True)),
         )
 
+    def information(self, answers: Sequence[Answered]) -> NDArray[np.float64]:
+        """(D, D): what these answers tell of the weights, by Fisher's measure."""
+        own, before, kinds, slides, _, worth = map(np.array, zip(*answers, strict=True))
+        offsets = [self.kinds[k] + self.slides[s] for k, s in zip(kinds, slides, strict=True)]
+        meant = scipy.special.expit(before + own @ self.weights + offsets)
+        said = _SLIPS + (1 - 2 * _SLIPS) * meant
+        each = worth * ((1 - 2 * _SLIPS) * meant * (1 - meant)) ** 2 / (said * (1 - said))
+        return np.asarray(own.T * each @ own)
+
     def stored(self) -> str:
         return json.dumps([self.weights.tolist(), self.kinds, self.slides])
 
     @classmethod
-    def restored(cls, stored: Any, prior: Sequence[float]) -> Self:
+    def restored(cls, stored: Any, size: int) -> Self:
         """Undo `stored`. Raises `ValueError` or `TypeError` if that is not what it is given."""
         weights, kinds, slides = json.loads(stored)
         offsets = (
             {name: float(value) for name, value in dict(each).items()} for each in (kinds, slides)
         )
-        return cls(np.array(weights, float).reshape(len(weights) and len(prior) - 2), *offsets)
+        return cls(np.array(weights, float).reshape(len(weights) and size), *offsets)
 
     def offsets(self, slide: str, kinds: Sequence[str]) -> NDArray[np.float64]:
         """Of each kind on one slide."""
         return np.array([self.kinds.get(name, 0.0) for name in kinds]) + self.slides.get(slide, 0)
-
-
-def answered(study: Study, weights: Weights, marks: Sequence[Mark]) -> list[Answered]:
-    """The nuclei that these answers judged, unless they are held out or have changed."""
-    by_slide, found = defaultdict(list), list[Answered]()
-    for mark in marks:
-        if mark.verdict is not None:
-            by_slide[mark.probe.slide].append((mark.probe.nuclei[0], mark.verdict))
-    held_out = manifest_split(study)
-    for slide in study.slides:
-        own = by_slide[slide.id]
-        if not own or held_out[study.rows(slide.id)].any():
-            continue
-        points = np.array([(nucleus.x, nucleus.y) for nucleus, _ in own], np.int64)
-        with suppress(SlideError):  # an earlier slide, whose file has gone
-            verdicts = JudgedBlocks(slide, weights, points).verdicts
-            described = features(verdicts)
-            for nucleus, verdict in own:
-                if (row := nucleus.row(verdicts, study.classes)) is not None:
-                    name, right = study.classes[verdicts.candidate[row]], verdict == Verdict.RIGHT
-                    found.append(Answered(described[row], name, slide.identity, right))
-    return found
-
-
-def corrected(
-    verdicts: Verdicts, weights: NDArray[np.float64], offsets: NDArray[np.float64]
-) -> Verdicts:
-    """The verdicts under a recalibration's weights, and a shift in each candidate's log odds."""
-    if not (weights.any() or offsets.any()):
-        return verdicts
-    chances = verdicts.chances.copy()
-    shifts = offsets[verdicts.candidate] + (features(verdicts) @ weights if weights.any() else 0)
-    chances[:, Verdict.RIGHT] *= np.exp(shifts.clip(-8, 8))
-    return replace(verdicts, chances=chances / chances.sum(axis=1, keepdims=True))
-
-
-def features(verdicts: Verdicts) -> Floats:
-    """(N, 8): one, the log odds of being right, the faults' shares, size, and agreement."""
-    right, faults = verdicts.confidence.clip(1e-4, 1 - 1e-4), verdicts.chances[:, 1:4]
-    size = np.log(verdicts.areas_um2 / _TYPICAL_UM2).clip(-3, 3)
-    first, second, iou, _ = verdicts.overlaps
-    same = (iou > MATCH_IOU / 2) & (verdicts.candidate[first] != verdicts.candidate[second])
-    own, other = np.r_[first[same], second[same]], np.r_[second[same], first[same]]
-    versions = np.bincount(own, minlength=len(verdicts))
-    # Laboratories differ in how tightly they outline, so which version is the larger matters.
-    larger = np.bincount(own, size[own] - size[other], len(verdicts)) / (versions + 1)
-    found_by = (versions + 1) / verdicts.expected.missed_by.shape[1]
-    columns = np.log(right / (1 - right)), faults / (1 - right[:, None]) - 0.25, size, larger
-    return np.column_stack([np.ones(len(right)), *columns, found_by.clip(max=1) - 0.8]).astype(
-        np.float32
-    )
 
 
 def answered_patches(
@@ -167,6 +116,7 @@ def answered_patches(
     return [
         Answered(
             described[n],
+            described[n, 1],
             CAUSES[causes[n]],
             study.slides[slides[n]].identity,
             said[n] == ARTEFACT,

@@ -54,7 +54,9 @@ class World:
         return self
 
     def judged(self, slide):
-        return SimpleNamespace(verdicts=self.slides[slide.id])
+        return SimpleNamespace(
+            verdicts=self.slides[slide.id], contrasts=lambda rows: np.ones((len(rows), 1))
+        )
 
     def answer(self, probe):
         verdicts, right = self.slides[probe.slide], self.truth[probe.slide]

@@ -53,3 +53,11 @@ def test_a_lone_candidate_keeps_everything_unless_a_threshold_is_set():
     found = verdicts([0, 0], [0.9, 0.01], (0, 1, 0.9))
     assert fuse(found).all()
     assert fuse(found, allowed=found.confidence >= 0.5).tolist() == [True, False]
+
+
+def test_a_nucleus_that_would_raise_only_its_own_candidate_s_pq_goes():
+    found = verdicts([0, 1, 1], [1, 1, 0.36])
+    found.expected.counts[:] = 1.5
+    merged, more = (found.estimates(np.array([True, True, each])).pq[0] for each in (False, True))
+    assert found.estimates(found.candidate == 1).pq[0] / 2 < 0.36 * 0.8 and more < merged
+    assert fuse(found).tolist() == [True, True, False]

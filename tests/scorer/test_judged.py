@@ -1,8 +1,5 @@
 """Verdicts and own nuclei over a slide of several tiles and blocks."""
 
-import shutil
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import shapely
@@ -19,9 +16,7 @@ from qcnet.nuclei.metrics import Matching
 from qcnet.nuclei.nuclei import Nuclei
 from qcnet.nuclei.verdicts import Verdict
 from qcnet.scorer.belief import instances
-from qcnet.scorer.recalibration import NUCLEUS_SPREADS, Recalibration, answered
 from qcnet.scorer.weights import Weights
-from qcnet.study.marks import Mark, Nucleus, Probe
 
 RGB, TRUTH = draw_tissue((1200, 300), 0.5, seed=905, glass=False)
 WHOLE = Box(0, 0, 1200, 300)
@@ -133,26 +128,3 @@ def test_a_cache_cut_short_is_made_again(folder, judged):
     for path in (*cache.glob("verdicts/*/*.msgpack"), *cache.glob("belief/*/*.zst")):
         path.write_bytes(path.read_bytes()[:100])
     np.testing.assert_array_equal(opened(folder, own=False)[1].verdicts.chances, judged[1].chances)
-
-
-def test_answers_about_nuclei_move_that_candidate(folder, judged, tmp_path):
-    """A laboratory that wants its nuclei as `splits` draws them."""
-    verdicts = judged[1]
-    settings = qcnet.StudySettings(patch_px=128, workers=0)
-    shutil.copytree(folder / "study/cache", tmp_path / "cache")
-    study = qcnet.Study.open(folder / "cohort.csv", tmp_path, settings)
-    doubted = np.flatnonzero((verdicts.candidate == 1) & (verdicts.confidence < 0.5))
-    said = [
-        Mark(
-            Probe("nucleus", "slide", WHOLE, (Nucleus.at(verdicts, row, study.classes),)),
-            Verdict.RIGHT,
-        )
-        for row in doubted[::3]
-    ]
-    weights = qcnet.load().encoder.weights
-    learnt = Recalibration.fit(answered(study, weights, said), NUCLEUS_SPREADS)
-    replace(qcnet.load(), nuclei=learnt).save(tmp_path / "taught.ckpt")
-    taught = qcnet.load(tmp_path / "taught.ckpt").fitted_to(study).judged(study.slides[0]).verdicts
-    unasked = doubted[1::3]
-    assert taught.confidence[unasked].mean() > verdicts.confidence[unasked].mean() + 0.3
-    np.testing.assert_allclose(taught.chances.sum(axis=1), 1, rtol=1e-5)
