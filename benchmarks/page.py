@@ -4,7 +4,7 @@ The server is the real command. The slide repeats one drawn field, and both cand
 same polygon file. So that preparing takes seconds, one field is judged and its verdicts are copied
 to the others in the cache; refitting, scoring and picking questions then cost what they always do.
 
-    python -m benchmarks.page [--nuclei 1000000] [--answers 40] [--parts keys viewports panning cnn]
+    python -m benchmarks.page [--nuclei 1000000] [--answers 200] [--parts keys cnn ...]
 """
 
 import argparse
@@ -18,9 +18,10 @@ import numpy as np
 import shapely
 from playwright.sync_api import Page, sync_playwright
 
-from benchmarks.served import Server, chromium, wait_for
+from benchmarks.served import GLANCE_MS, QUESTION, Server, chromium, wait_for
 from benchmarks.timing import machine
 from benchmarks.whole_slide import FIELD_PX, MPP, WIDTH, fields, write_nuclei, write_slide
+from qcnet.core.disk_cache import recall_arrays
 from qcnet.imaging.synthetic import draw_tissue
 from qcnet.learn.learners import Scorer
 from qcnet.nuclei.polygonise import polygonise
@@ -29,7 +30,6 @@ from qcnet.study.settings import StudySettings
 from qcnet.study.study import Study
 
 FIELD_MM2 = (FIELD_PX * MPP / 1000) ** 2
-PAUSE_MS = 300  # between a question's appearing and the next key
 PARTS = "keys", "viewports", "panning", "cnn"
 
 _HELPERS = """
@@ -78,15 +78,15 @@ def repeat_verdicts(study: Study) -> None:
     ):
         place = block.box.x % FIELD_PX, block.box.y % FIELD_PX
         if place not in judged:
-            block.read()
-            judged[place] = block.box, dict(np.load(block.path))
+            judged[place] = block.box, dict(block._judge())
+            recall_arrays(block.path, judged[place][1].copy, ())
             continue
         box, arrays = judged[place]
         shift = np.subtract(block.box[:2], box[:2])
         moved = {name: each + shift for name, each in arrays.items() if name.endswith("centres")}
         # No timing draws a copy's verdicts, so it needs no outlines.
         own = {"keys": arrays["keys"] + np.uint64(number), "nuclei": np.empty(0, np.uint8)}
-        np.savez(block.path, **arrays | moved | own)
+        recall_arrays(block.path, (arrays | moved | own).copy, ())
 
 
 def write_case(folder: Path, rgb: np.ndarray, outlines: np.ndarray, count: int) -> list:
@@ -121,13 +121,11 @@ def show(title: str, times: list[float]) -> None:
 def time_keys(page: Page, server: Server, view: str, count: int, refit: bool) -> None:
     """Answer by keyboard. With `refit`, one is requested just before every key."""
     page.goto(f"{server.address}#{view}")
-    board = page.locator(
-        "[data-kind=patch]" if view == "review" else "[data-kind]:not([data-kind=patch])"
-    )
+    board = page.locator(QUESTION + ("" if view == "review" else ":not([data-kind=patch])"))
     client, times = server.client(), defaultdict(list)
     for key in np.random.default_rng(0).choice(["1", "2"], count):
         kind = board.get_attribute("data-kind")
-        page.wait_for_timeout(PAUSE_MS)
+        page.wait_for_timeout(GLANCE_MS)
         page.evaluate(_TIME_KEY)
         if refit:
             client.post("refit")
@@ -159,7 +157,7 @@ def time_panning(page: Page, server: Server) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--nuclei", type=int, default=1_000_000)
-    parser.add_argument("--answers", type=int, default=40, help="in each timing of the keys")
+    parser.add_argument("--answers", type=int, default=200, help="in each timing of the keys")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     arguments = parser.parse_args()
     # Drawn small, so that the nuclei are as dense as in a tumour.

@@ -65,6 +65,13 @@ def test_a_field_keeps_the_places_clicked(shared, visit):
     for across, down in ((0.5, 0.5), (0.3, 0.6), (0.02, 0.5), (0.5, 0.5)):
         canvas.click(position={"x": across * side, "y": down * side})
     expect(page.get_by_role("button", name="Done: 1 marked")).to_be_visible()
+
+    asked = page.question()  # which comes back with its marks if they cannot be saved
+    page.route("**/answer", lambda route: route.abort(), times=1)
+    page.look()
+    page.keyboard.press("Enter")
+    expect(page.locator("#problem")).to_contain_text("Not saved")
+    assert page.question() == asked and not stored(shared)
     page.answer("Enter")
     ((label, detail),) = stored(shared)
     x, y, width, height = detail["box"]

@@ -26,6 +26,8 @@ export function reviewView(queue) {
     button("J", "Show on slide", jump),
   );
   let loading = new Map();
+  /** The question after this one, once it has loaded. @type {Question} */
+  let following = null;
   /** @type {Question} */
   let current = null;
   let showing = null;
@@ -50,14 +52,21 @@ export function reviewView(queue) {
   }
 
   async function show({ questions: [first, ...later], ...pool }) {
-    if (first && current?.picture && nameOf(first) === nameOf(current)) return; // with its marks
-    current = null;
-    if (!first) return tell(JSON.stringify(pool), () => empty(pool));
-    const ahead = await loading.get(nameOf(first));
-    current = ahead?.picture ? ahead : await loaded(first);
-    loading = new Map(
+    // One that is on screen already stays as it is, with its marks.
+    const shown = first && current?.picture && nameOf(first) === nameOf(current);
+    following = null;
+    if (!shown) {
+      current = null;
+      if (!first) return tell(JSON.stringify(pool), () => empty(pool));
+      const ahead = await loading.get(nameOf(first));
+      current = ahead?.picture ? ahead : await loaded(first);
+    }
+    const own = (loading = new Map(
       later.map((each) => [nameOf(each), loading.get(nameOf(each)) ?? loaded(each)]),
-    );
+    ));
+    const [second] = own.values();
+    second?.then((question) => own === loading && (following = question));
+    if (shown) return;
     if (current.error) {
       const again = button("S", "Skip it", skip);
       return tell(current, () => notice("This cannot be shown", current.error.message, again));
@@ -86,12 +95,15 @@ export function reviewView(queue) {
 
   function send(verb, body, confirmation) {
     if (!current || pending || saving()) return;
-    const { key } = current;
-    // After a failure the server says what stands: this question, unless another tab has taken it.
-    turn(
-      async () =>
-        (await save(`${route}/${verb}`, { key, ...body }, () => confirmation)) ?? post(route),
-    );
+    const asked = current;
+    // The next question does not wait for the disk, though an answer to it does.
+    if (showing === board && following?.picture) board.show((current = following));
+    turn(async () => {
+      const reply = await save(`${route}/${verb}`, { key: asked.key, ...body }, () => confirmation);
+      if (reply) return reply;
+      if (current !== asked) board.show((current = { ...asked, marks: body.marks }));
+      return post(route); // the question stands, unless another tab has taken it
+    });
   }
 
   function jump() {
