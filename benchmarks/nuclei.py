@@ -1,8 +1,11 @@
 """The speed of matching, judging and fusing nuclei, and of finding them.
 
-    python -m benchmarks.nuclei MANIFEST [--nuclei 1000000] [--across 24]
+    python -m benchmarks.nuclei MANIFEST [--nuclei 1000000] [--across 24] [--only PART]
 
 The manifest has a truth column and at least three candidates, all label images at 0.25 µm/px.
+
+StarDist's is the fastest of the usual networks. Counted from their layers, it takes 53,000
+multiplications a pixel, InstanSeg's 274,000, and HoVer-Net's encoder alone over a million.
 """
 
 import argparse
@@ -22,7 +25,7 @@ from torchmetrics.functional.detection import panoptic_quality
 
 import qcnet
 from benchmarks.processes import measured
-from benchmarks.real_slide import MPP, PATCH_PX, write_real_slide
+from benchmarks.real_slide import MPP, PATCH_PX, write_eight_candidates, write_real_slide
 from benchmarks.timing import machine, report, side_by_side
 from qcnet.core.geometry import Box
 from qcnet.core.parallel import parallel_map
@@ -32,10 +35,10 @@ from qcnet.learn.devices import fast_dtype
 from qcnet.nuclei.fusion import fuse
 from qcnet.nuclei.metrics import Matching
 from qcnet.nuclei.nuclei import Nuclei
-from qcnet.nuclei.polygonise import polygonise
 from qcnet.nuclei.verdicts import Expected, Overlaps, Verdicts
-from qcnet.scorer.belief import BELIEF_MPP, instances
+from qcnet.scorer.belief import BELIEF_MPP
 from qcnet.scorer.belief_tiles import View
+from qcnet.scorer.own_outlines import believed_pixels
 from qcnet.scorer.picture import JudgedPicture
 from qcnet.slides.masks import nuclei_in
 from qcnet.study.manifest import listed_slides
@@ -67,9 +70,13 @@ def time_pq(entries: list[SlideEntry]) -> None:
 def judge_often(task: tuple) -> list[Verdicts]:
     """Judge one picture's outlines again and again, as if each time they were new."""
     weights, view, box, believed, candidates, times = task
+
+    def anew(nuclei: Nuclei) -> Nuclei:
+        return replace(nuclei, parts=tuple(map(replace, nuclei.parts)))
+
     return [
         JudgedPicture(
-            weights, view, box, replace(believed), [*map(replace, candidates)], (MPP, MPP)
+            weights, view, box, anew(believed), [*map(anew, candidates)], (MPP, MPP)
         ).verdicts
         for _ in range(times)
     ]
@@ -86,9 +93,10 @@ def time_fusion(entries: list[SlideEntry], count: int) -> None:
     rgb = block([each.path for each in entries])[..., :3]
     box, rgb = Box(0, 0, *rgb.shape[1::-1]), resize(rgb, (rgb.shape[1] // 2, rgb.shape[0] // 2))
     view = View.of(rgb, weights.believe(rgb))
-    believed = Nuclei.of(polygonise(instances(view.belief.maps, 2)))
+    believed = Nuclei.of(believed_pixels(view.belief.maps, (2, 2)))
     names = list(entries[0].candidates)[:3]
-    candidates = [nuclei_in(block([each.candidates[name] for each in entries])) for name in names]
+    masks = (block([each.candidates[name] for each in entries]) for name in names)
+    candidates = [Nuclei.of(nuclei_in(mask).outlines) for mask in masks]  # slower than as pixels
     times = -(-3 * count // sum(map(len, candidates)) // 8)
     tasks = [(weights.verdicts, view, box, believed, candidates, times)] * 8
     start, before = time.perf_counter(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
@@ -161,17 +169,14 @@ def time_slides(manifest: Path, across: int) -> None:
             side_by_side({"": lambda: network(tile)})[""] * mm2 / (512 * BELIEF_MPP / 1000) ** 2
         )
     with TemporaryDirectory() as scratch:
-        one = write_real_slide(manifest, Path(scratch), across)
+        write_real_slide(manifest, Path(scratch), across)
         own = predict(Path(scratch, "slides"))
         rivals = {
             "StarDist's forward pass alone, at 0.5 µm/px": forward,
             "qcnet, slide to files": own,
         }
         report("Finding nuclei", rivals, mm2, "mm²")
-        columns = ",".join(f"candidate:copy{n}" for n in range(8))
-        (eight := one.with_name("eight.csv")).write_text(
-            f"slide,{columns}\nslides/slide.tif{',mask.tif' * 8}"
-        )
+        one, eight = write_eight_candidates(manifest, Path(scratch), across)
         rivals = {
             name: predict(path, "--nuclei", "false")
             for name, path in (("one", one), ("eight", eight))
@@ -184,12 +189,17 @@ def main() -> None:
     parser.add_argument("manifest", type=Path)
     parser.add_argument("--nuclei", type=int, default=1_000_000, help="in each candidate")
     parser.add_argument("--across", type=int, default=24, help="patches of tissue, each way")
+    parser.add_argument("--only", choices=("fusion", "pq", "slides"))
     arguments = parser.parse_args()
     print(machine())
     entries = listed_slides([arguments.manifest])
-    time_fusion(entries, arguments.nuclei)
-    time_pq(entries)
-    time_slides(arguments.manifest, arguments.across)
+    parts = {
+        "fusion": lambda: time_fusion(entries, arguments.nuclei),
+        "pq": lambda: time_pq(entries),
+        "slides": lambda: time_slides(arguments.manifest, arguments.across),
+    }
+    for name in [arguments.only] if arguments.only else parts:
+        parts[name]()
 
 
 if __name__ == "__main__":

@@ -25,7 +25,7 @@ def write_real_slide(manifest: Path, folder: Path, across: int) -> Path:
     entries = listed_slides([manifest])
     images = [np.asarray(Image.open(each.path).convert("RGB")) for each in entries]
     masks = [np.asarray(Image.open([*each.candidates.values()][-1])) > 0 for each in entries]
-    field = min(min(image.shape[:2]) for image in images) // _SHRINKS[-1] * _SHRINKS[-1]
+    field = _field(images)
     (folder / "slides").mkdir(parents=True)
     with tifffile.TiffWriter(folder / "slides/slide.tif", bigtiff=True) as tiff:
         for shrink in _SHRINKS:
@@ -42,10 +42,38 @@ def write_real_slide(manifest: Path, folder: Path, across: int) -> Path:
                 metadata=None,
             )
     fields = [mask[:field, :field] * np.uint8(255) for mask in masks]
-    mask = _laid_out(fields, across * PATCH_PX, MARGIN_PX, 0)
-    tifffile.imwrite(folder / "mask.tif", mask, tile=(TILE_PX, TILE_PX), compression="zlib")
+    _write_mask(folder / "mask.tif", fields, across)
     (folder / "slide.csv").write_text("slide,candidate:own\nslides/slide.tif,mask.tif\n")
     return folder / "slide.csv"
+
+
+def write_eight_candidates(manifest: Path, folder: Path, across: int) -> tuple[Path, Path]:
+    """Beside that slide, write eight different label images. Returns manifests of one and of all.
+
+    Once the manifest's candidates run out, they are used again a pixel further down and across.
+    """
+    entries = listed_slides([manifest])
+    names = list(entries[0].candidates)
+    for number in range(8):
+        shift, name = number // len(names), names[number % len(names)]
+        labels = [np.asarray(Image.open(each.candidates[name]), np.uint16) for each in entries]
+        field = _field(labels)
+        fields = [np.roll(each[:field, :field], (shift, shift), (0, 1)) for each in labels]
+        _write_mask(folder / f"{number}.tif", fields, across)
+    for count in (1, 8):
+        columns = "".join(f",candidate:c{number}" for number in range(count))
+        files = "".join(f",{number}.tif" for number in range(count))
+        (folder / f"{count}.csv").write_text(f"slide{columns}\nslides/slide.tif{files}\n")
+    return folder / "1.csv", folder / "8.csv"
+
+
+def _field(images: Sequence[np.ndarray]) -> int:
+    return min(min(image.shape[:2]) for image in images) // _SHRINKS[-1] * _SHRINKS[-1]
+
+
+def _write_mask(path: Path, fields: Sequence[np.ndarray], across: int) -> None:
+    mask = _laid_out(fields, across * PATCH_PX, MARGIN_PX, 0)
+    tifffile.imwrite(path, mask, tile=(TILE_PX, TILE_PX), compression="zlib")
 
 
 def _laid_out(fields: Sequence[np.ndarray], side: int, margin: int, ground: int) -> np.ndarray:

@@ -50,11 +50,12 @@ def pixels(path: Path) -> Pixels:
                     blank = (place.height, place.width, samples)
                     found.append(decode(stored, index)[0][0] if count else np.zeros(blank, dtype))
                 cut = [each[: place.height, : place.width] for each in found]
-                yield place, np.concatenate(cut, axis=-1)
+                yield place, np.concatenate(cut, axis=-1) if planes > 1 else cut[0]
 
     def read(box: Box) -> NDArray[Any]:
         if not contiguous:
-            return assemble(box, decoded(box))
+            pieces = decoded(box)
+            return dict(pieces)[box] if box == grid.box(box.x, box.y) else assemble(box, pieces)
         stored = np.memmap(path, dtype, "r", page.dataoffsets[0], page.shaped)
         return np.concatenate(stored[:, 0, box.y : box.bottom], axis=-1)
 

@@ -53,7 +53,7 @@ class Footprints:
         width, height = size = size or box.size
         rings, nucleus = owned_rings(outlines)
         points = shapely.get_coordinates(rings)
-        ends = np.cumsum(shapely.get_num_coordinates(rings))
+        counts = shapely.get_num_coordinates(rings)
         # In these units pixel centres are whole numbers.
         x = (points[:, 0] - box.x) * (width / box.width) - 0.5
         y = (points[:, 1] - box.y) * (height / box.height) - 0.5
@@ -61,18 +61,19 @@ class Footprints:
         # Find where each edge crosses each row of centres.
         next_row = np.ceil(y).clip(0, height).astype(np.intp)
         rise = np.abs(np.diff(next_row))
-        rise[ends[:-1] - 1] = 0
-        edges = np.flatnonzero(rise)
-        owners = np.repeat(nucleus[np.searchsorted(ends, edges, "right")], rise[edges])
-        top = np.minimum(next_row[edges], next_row[edges + 1])
-        edge, row = np.repeat(edges, rise[edges]), ranges(top, rise[edges])
-        crossing = x[edge] + (row - y[edge]) * (x[edge + 1] - x[edge]) / (y[edge + 1] - y[edge])
+        rise[np.cumsum(counts[:-1]) - 1] = 0
+        edge = np.flatnonzero(rise > 0)
+        row = np.minimum(next_row[:-1], next_row[1:])[edge]
+        edge, row = edge.repeat(rise := rise[edge]), ranges(row, rise)
+        owners, left, top = nucleus.repeat(counts)[edge], x[edge], y[edge]
+        crossing = left + (row - top) * (x[1:][edge] - left) / (y[1:][edge] - top)
         place = row * width + np.ceil(crossing).clip(0, width).astype(np.intp)
 
         # Along a row, a nucleus's crossings take turns to enter and to leave it.
         bits = (width * height).bit_length()
         enter, leave = np.sort(owners << bits | place).reshape(-1, 2).T
-        enter, lengths = enter[leave > enter], (leave - enter)[leave > enter]
+        wide = np.flatnonzero(leave > enter)
+        enter, lengths = enter[wide], (leave - enter)[wide]
         return cls(len(outlines), size, enter >> bits, enter & (1 << bits) - 1, lengths)
 
     @classmethod

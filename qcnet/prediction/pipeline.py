@@ -146,10 +146,11 @@ class Pipeline:
             )
             for (slide, decisions, _), (estimated, _) in zip(batch, selected, strict=True)
         ]
-        tasks: list[Callable[[], Any]] = [*(e.draw for e in exports), *(b.write for b in blocks)]
+        tasks: list[Callable[[], Any]] = [each.doubt for each in exports]
+        tasks += [*(each.draw for each in exports), *(each.write for each in blocks)]
         done = list(parallel_map(call, tasks, "Merging nuclei", settings.pool, brief))
         totals = defaultdict(list)
-        for block, each in zip(blocks, done[len(exports) :], strict=True):
+        for block, each in zip(blocks, done[2 * len(exports) :], strict=True):
             totals[block.to.sources.entry.id].append(each)
         tasks = [join for e in exports for join in joins(totals[e.slide.id], e.results.folder)]
         list(parallel_map(call, tasks, "Writing", settings.pool, threads=True))

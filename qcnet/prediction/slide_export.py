@@ -48,8 +48,8 @@ class SlideExport:
     results: SlideResults
     key: str
 
-    def draw(self) -> str:
-        """Write the slide's maps. Returns any doubt about its resolution, which reads it too."""
+    def draw(self) -> None:
+        """Write the slide's maps."""
         folder, decisions = self.results.folder, self.decisions
         reader = self.slide.sources.open().slide
         colours = decisions.colours(self.policy.uncertain_above)
@@ -61,8 +61,13 @@ class SlideExport:
             _write_usable(folder / "usable.geojson", decisions, qupath_frame(reader))
         else:
             _write_class_map(folder / "classes.png", decisions)
-            return ""  # that is judged from nuclei, so only where those are the subject
-        return resolution_doubt(reader, self.slide.corners[decisions.unusable == ""]) or ""
+
+    def doubt(self) -> str:
+        """Of its resolution. That is judged from nuclei, so only where those are the subject."""
+        if not self.decisions.task.candidates:
+            return ""
+        reader = self.slide.sources.open().slide
+        return resolution_doubt(reader, self.slide.corners[self.decisions.unusable == ""]) or ""
 
     def finish(self, blocks: Sequence[BlockTotals], doubt: str) -> Summary:
         """Write the record that vouches for all the outputs, given what came of any blocks."""

@@ -33,10 +33,12 @@ def alignment(entry: SlideEntry, name: str, cache: Path) -> Alignment | None:
     return Alignment(**recall_json(path, measure))
 
 
-def misalignment(entry: SlideEntry, cache: Path) -> str | None:
+def misalignment(entry: SlideEntry, cache: Path, workers: Workers) -> str | None:
     """Why a slide is refused, if one of its candidates does not line up."""
-    for name, source in entry.candidates.items():
-        if (verdict := alignment(entry, name, cache)) and not verdict.ok:
+    check = partial(alignment, entry, cache=cache)
+    verdicts = list(parallel_map(check, list(entry.candidates), None, workers, threads=True))
+    for (name, source), verdict in zip(entry.candidates.items(), verdicts, strict=True):
+        if verdict and not verdict.ok:
             return (
                 f"{source} (candidate '{name}') {verdict.message}. "
                 "If it is right as it is, pass --check_alignment false."

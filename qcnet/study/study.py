@@ -84,7 +84,7 @@ class Study:
         cache = self.folder / "cache"
         import_ahead(entries, cache, settings.pool)
         labelled = {(view.identity or view.slide, view.grid) for view in self.labels.views()}
-        options = cache, self.patch_px, settings.check_alignment, labelled
+        options = cache, self.patch_px, settings, labelled
         tile = partial(_tile, tuple(sources), *options)
         self.slides: list[TiledSlide] = []
         found = parallel_map(tile, entries, "Finding tissue", settings.pool, threads=True)
@@ -273,7 +273,7 @@ def _tile(
     classes: tuple[str, ...],
     cache: Path,
     patch_px: int,
-    check_alignment: bool,
+    settings: StudySettings,
     labelled: set[tuple[str, Grid]],
     entry: SlideEntry,
 ) -> TiledSlide | str:
@@ -288,7 +288,8 @@ def _tile(
             names = entry.id, *slide_identities(entry.path)
             if then != slide.grid and any((name, then) in labelled for name in names):
                 slide = TiledSlide.of(ordered := replace(ordered, mpp=mpp), cache, patch_px)
-        problem = misalignment(ordered, cache) if check_alignment and not entry.earlier else None
+        if settings.check_alignment and not entry.earlier:
+            problem = misalignment(ordered, cache, settings.workers)
     except SlideError as error:
         return str(error)
     return problem or slide

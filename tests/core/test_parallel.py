@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from benchmarks.served import wait_for
-from qcnet.core.background import in_background
+from qcnet.core.background import in_background, shared_cores
 from qcnet.core.parallel import parallel_map, torch_threads_divided
 
 
@@ -29,6 +29,14 @@ def test_a_job_behind_fills_idle_cores_and_takes_no_more(threads):
     assert max(accumulate(step for _, step in events)) == 2
     assert len(behind_spans) == 5
     assert min(start for start, _ in behind_spans) < max(stop for _, stop in own)
+
+
+def test_a_block_within_another_shares_its_cores_and_leaves_them_open():
+    with in_background(2):
+        cores = shared_cores.get()
+        with in_background(2):
+            assert shared_cores.get() is cores
+        assert list(parallel_map(abs, [-1, -2], "", 2, threads=True)) == [1, 2]
 
 
 def test_the_error_of_a_job_behind_reaches_the_caller_and_spares_its_processes():

@@ -1,5 +1,7 @@
 """Verdicts and own nuclei over a slide of several tiles and blocks."""
 
+import shutil
+
 import numpy as np
 import pytest
 import shapely
@@ -7,6 +9,7 @@ from PIL import Image
 
 import qcnet
 from qcnet.core.geometry import Box
+from qcnet.core.parallel import torch_threads_divided
 from qcnet.imaging.synthetic import draw_tissue
 from qcnet.learn.checkpoints import shipped_scorer
 from qcnet.learn.scoring import score_slides
@@ -22,11 +25,11 @@ RGB, TRUTH = draw_tissue((1200, 300), 0.5, seed=905, glass=False)
 WHOLE = Box(0, 0, 1200, 300)
 
 
-def opened(folder, **settings):
+def opened(folder, workers=0, **settings):
     study = qcnet.Study.open(
         folder / "cohort.csv",
         folder / "study",
-        qcnet.StudySettings(patch_px=128, workers=0, **settings),
+        qcnet.StudySettings(patch_px=128, workers=workers, **settings),
     )
     model = qcnet.load().fitted_to(study)
     (scored,) = score_slides(model, study)
@@ -128,3 +131,15 @@ def test_a_cache_cut_short_is_made_again(folder, judged):
     for path in (*cache.glob("verdicts/*/*.msgpack"), *cache.glob("belief/*/*.zst")):
         path.write_bytes(path.read_bytes()[:100])
     np.testing.assert_array_equal(opened(folder, own=False)[1].verdicts.chances, judged[1].chances)
+
+
+def test_judging_in_processes_behind_the_network_changes_no_verdict(folder, tmp_path, monkeypatch):
+    def chances(workers):
+        copy = shutil.copytree(folder, tmp_path / str(workers), ignore=lambda *_: ["study"])
+        with torch_threads_divided(1000):  # on one thread, sums round alike
+            return opened(copy, workers)[1].verdicts.chances
+
+    expected = chances(0)
+    monkeypatch.setattr("qcnet.scorer.instance_encoder._BLOCKS_PER_CORE", 1)
+    monkeypatch.setattr("qcnet.scorer.instance_encoder._BLOCKS_WORTH_PROCESSES", 1)
+    np.testing.assert_allclose(chances(2), expected, atol=1e-4)
