@@ -90,11 +90,16 @@ class Augmentation:
 
         Each crop has its own seed, since forked workers would all repeat one running stream.
         """
-        self._draws.seed(seed)
-        crop = self._pipeline(image=rgb, mask=mask)
-        stacked = np.asarray(cv2.cvtColor(crop["image"], cv2.COLOR_RGB2RGBA), np.uint8)
-        stacked[..., 3] = crop["mask"]
+        rgb, mask = self.apart(rgb, mask, seed)
+        stacked = np.asarray(cv2.cvtColor(rgb, cv2.COLOR_RGB2RGBA), np.uint8)
+        stacked[..., 3] = mask
         return stacked
+
+    def apart(self, rgb: Image, masks: Image, seed: int) -> tuple[Image, Image]:
+        """The same crop of an image and of its (H, W) or (H, W, C) masks."""
+        self._draws.seed(seed)
+        crop = self._pipeline(image=rgb, mask=masks)
+        return crop["image"], crop["mask"]
 
 
 def _warp(image: Image, to_patch: NDArray[np.float64], interpolation: int) -> Image:

@@ -1,7 +1,7 @@
 """The paper's classifier as a Lightning module."""
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
@@ -21,6 +21,7 @@ from qcnet.learn.trunk import Trunk, dense_head
 
 OPTIMISERS = ("sgd", "muon")
 _SETTLING_BATCHES = 20
+_MAP_GAIN, _MAP_WEIGHT = 4, 3
 
 
 class QCNet(DescribedModule):
@@ -68,8 +69,7 @@ class QCNet(DescribedModule):
         For two classes they are (N, 1), and their sigmoid is the first candidate's probability.
         Otherwise they are (N, K).
         """
-        maps = self.trunk(_unit_range(crops).contiguous(memory_format=torch.channels_last))
-        return self.head(maps.mean((2, 3)))
+        return self.head(self._maps(crops).mean((2, 3)))
 
     @torch.no_grad()
     def predict_patches(self, patches: Tensor, dtype: torch.dtype | None = None) -> Tensor:
@@ -91,10 +91,15 @@ class QCNet(DescribedModule):
             features = in_batches(lambda x: crops(_unit_range(x)), patches, self.device, 1, 64)
             return mean_probabilities(copy.deepcopy(self.head).eval(), features)
 
-    def training_step(self, batch: tuple[Tensor, Tensor], index: int) -> Tensor:
-        crops, targets = batch
-        logits = per_class(self(crops))
-        return self._score("train", logits.log_softmax(1), targets)
+    def training_step(self, batch: Sequence[Tensor], index: int) -> Tensor:
+        """A teacher adds each crop's (25, 25) chances of a nucleus, for two channels to learn."""
+        crops, targets, *taught = batch
+        maps = self._maps(crops)
+        loss = self._score("train", per_class(self.head(maps.mean((2, 3)))).log_softmax(1), targets)
+        for nuclei in taught:
+            found = _MAP_GAIN * (maps[:, 0] - maps[:, -1]).float()
+            loss = loss + _MAP_WEIGHT * functional.binary_cross_entropy_with_logits(found, nuclei)
+        return loss
 
     def validation_step(self, batch: tuple[Tensor, Tensor], index: int) -> None:
         patches, targets = batch
@@ -123,6 +128,9 @@ class QCNet(DescribedModule):
             optimiser, rate, steps, pct_start=0.15, cycle_momentum=False
         )
         return [optimiser], [{"scheduler": cycle, "interval": "step"}]
+
+    def _maps(self, crops: Tensor) -> Tensor:
+        return self.trunk(_unit_range(crops).contiguous(memory_format=torch.channels_last))
 
     def _score(self, stage: str, log_probabilities: Tensor, targets: Tensor) -> Tensor:
         """`targets` are (N,) classes, or a teacher's (N, K) probabilities."""

@@ -27,9 +27,9 @@ class CNNSettings:
         stain_scale: The largest relative change to haematoxylin and to eosin.
         stain_shift: The largest amount added to either, in optical density.
         teacher_epochs: A new network first learns the scorer's choices for this many epochs, on
-            patches that need no label. Labels are then learnt from there, as in a later round.
+            patches that need no label. Later rounds go on with the lesson, as labels correct it.
         teacher: A scorer's checkpoint for that, in place of the shipped one.
-        teacher_patches: The most patches that the scorer is asked about.
+        teacher_patches: The most unlabelled patches that it is asked about.
     """
 
     width: float = 1.0
@@ -47,7 +47,7 @@ class CNNSettings:
     stain_shift: float = 0.03
     teacher_epochs: int = 0
     teacher: str | None = None
-    teacher_patches: int = 2000
+    teacher_patches: int = 1000
 
     def __post_init__(self) -> None:
         require(0 < self.width <= 4, f"The CNN's width is {self.width}. Use above 0 and up to 4.")

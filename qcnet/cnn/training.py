@@ -21,7 +21,7 @@ from qcnet.cnn.teaching import taught_batches
 from qcnet.core.errors import require
 from qcnet.core.files import digest
 from qcnet.learn import trainer
-from qcnet.learn.batches import Batch, Recipe
+from qcnet.learn.batches import Recipe
 from qcnet.learn.callbacks import ShowCrops
 from qcnet.learn.components import named_class
 from qcnet.learn.datamodule import ActiveLearningDataModule
@@ -54,7 +54,7 @@ def fit_cnn(cnn: CNNSettings, data: ActiveLearningDataModule) -> CNNModel:
     rows, targets = data.choices()
     key = digest(cnn, settings, data.key, rows.tolist(), targets.tolist())
 
-    def train(stage: str, epochs: int, batches: DataLoader[Batch]) -> CNNModel:
+    def train(stage: str, epochs: int, batches: DataLoader[Any]) -> CNNModel:
         history = trainer.fit(
             module,
             replace(settings, max_epochs=epochs),
@@ -71,7 +71,7 @@ def fit_cnn(cnn: CNNSettings, data: ActiveLearningDataModule) -> CNNModel:
 
     warm = data.warm_start(module)
     if cnn.teacher_epochs and not warm:
-        taught = train("teacher", cnn.teacher_epochs, taught_batches(cnn, data))
+        taught = train("teacher", cnn.teacher_epochs, taught_batches(cnn, data, labelled=False))
         if len(np.unique(targets)) < 2:
             taught.card = module.card = replace(module.card, labels=0)
             return taught
@@ -79,6 +79,8 @@ def fit_cnn(cnn: CNNSettings, data: ActiveLearningDataModule) -> CNNModel:
         warm = True
     if warm and cnn.head_only:
         return _refit_head(CNNModel(module), data)
+    if cnn.teacher_epochs:
+        return train("", settings.max_epochs, taught_batches(cnn, data, labelled=True))
     return train("", settings.max_epochs, data.train_dataloader())
 
 

@@ -104,12 +104,10 @@ class InstanceEncoder(Encoder):
     def of_arrays(self, images: NDArray[np.uint8], masks: NDArray[Any], mpp: float) -> Values:
         """For (N, H, W, 3) images and their (N, K, H, W) masks or label images."""
         box = Box(0, 0, images.shape[2], images.shape[1])
-        width, height = (max(1, round(side * mpp / BELIEF_MPP)) for side in box.size)
-        step = np.divide(box.size, (width, height))
         records = np.empty(len(images), patch_record(masks.shape[1]))
         for index, (image, own) in enumerate(zip(images, masks, strict=True)):
-            rgb = resize(image, (width, height))
-            view = View.of(rgb, self.weights.believe(rgb))
+            view = self._view(image, mpp)
+            step = np.divide(box.size, view.belief.maps.shape[1::-1])
             believed = Nuclei.of(believed_pixels(view.belief.maps, step))
             candidates = [nuclei_in(mask) for mask in own]
             picture = JudgedPicture(
@@ -117,6 +115,16 @@ class InstanceEncoder(Encoder):
             )
             records[index] = picture.patches([box])[0]
         return records
+
+    def nucleus_map(self, image: NDArray[np.uint8], mpp: float) -> NDArray[np.uint8]:
+        """Each pixel's chance of lying in a nucleus, from 0 to 255."""
+        chances = np.ascontiguousarray(self._view(image, mpp).belief.maps[..., 0])
+        return resize(chances, (image.shape[1], image.shape[0]))
+
+    def _view(self, image: NDArray[np.uint8], mpp: float) -> View:
+        height, width = (max(1, round(side * mpp / BELIEF_MPP)) for side in image.shape[:2])
+        rgb = resize(image, (width, height))
+        return View.of(rgb, self.weights.believe(rgb))
 
     def embeddings(self, values: Values, metric: str) -> Values:
         """(N, K, `size`), with the estimate of that metric first."""

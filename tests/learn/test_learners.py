@@ -11,6 +11,7 @@ import qcnet
 from qcnet import ActiveLearningDataModule, QCNet, QcnetError
 from qcnet.active.loop import Loop
 from qcnet.active.strategies import Uncertainty
+from qcnet.cnn.teaching import taught_batches
 from qcnet.core.files import write_text
 from qcnet.learn.learners import CNN, SVM, Forest, Learner, Scorer
 from qcnet.learn.model import Model
@@ -268,7 +269,20 @@ def test_the_taught_cnn_needs_no_label_never_sees_the_test_split_and_is_started_
     assert np.array_equal(loop.probabilities(rows).argmax(axis=1), study.slide_of[rows] % 2)
     read.clear()
     answer(loop, [study.rows("s0")[0], study.rows("s1")[0]])
-    assert loop.train().module.hparams["learning_rate"] == pytest.approx(0.001) and not read
+    assert loop.train().module.hparams["learning_rate"] == pytest.approx(0.001)
+    assert read == {"s0", "s1"}
+
+
+def test_a_label_overrules_the_teacher_on_its_own_patch_alone(make_cohort, tmp_path):
+    manifest = make_cohort(tmp_path, 2, label=["fat", ""])  # where the truth is thin, and then fat
+    study = Study.open(manifest, tmp_path / "study", StudySettings(patch_px=256, workers=0))
+    data = ActiveLearningDataModule(study, cnn := CNN(crops_per_epoch=40, teacher_epochs=1))
+    (before,), (after,) = (taught_batches(cnn, data, labelled) for labelled in (False, True))
+    changed = (before[1] != after[1]).any(1)
+    assert changed.sum() == 20 and torch.equal(before[0], after[0])
+    assert before[1][changed, 1].mean() < 0.5 < after[1][changed, 1].mean()
+    dark = torch.nn.functional.avg_pool2d(before[0][changed, 1].float(), 4)
+    assert np.corrcoef(dark.flatten(), before[2][changed].flatten())[0, 1] < -0.8
 
 
 def test_training_goes_on_where_compiling_fails(small_study, monkeypatch, tmp_path):
