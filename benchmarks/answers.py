@@ -6,6 +6,7 @@ same_slides`, without its files. A key press or a click is one answer. PQ is a m
 
 import argparse
 import tempfile
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -13,7 +14,7 @@ import numpy as np
 from scipy import stats
 
 from qcnet.active.loop import Loop
-from qcnet.active.nucleus_oracle import NucleusOracle, merged_pq
+from qcnet.active.nucleus_oracle import NucleusOracle, TrueMatches, merged_pq
 from qcnet.active.probes import Prober
 from qcnet.active.strategies import Random
 from qcnet.core.parallel import parallel_map
@@ -21,6 +22,9 @@ from qcnet.experiments.arms import half_of_each_slide
 from qcnet.learn.data import Simulation
 from qcnet.learn.learners import Scorer
 from qcnet.learn.trainer_settings import TrainerSettings
+from qcnet.nuclei.verdicts import Verdict
+from qcnet.study.labels import NUCLEUS
+from qcnet.study.marks import Mark, Nucleus, Probe
 from qcnet.study.settings import StudySettings
 from qcnet.study.standing import UNLABELLED
 from qcnet.study.study import Study
@@ -44,6 +48,20 @@ def run(study, options, task):
         return before, merged_pq(study, loop.model, test)
 
 
+def ceiling(study, options, seed):
+    """The gain if every nucleus of the other patches were answered, and rightly."""
+    model, marks = Scorer(weights=options.weights).untrained(study), []
+    test = half_of_each_slide(study, np.ones(len(study), bool), seed)
+    for slide in study.slides:
+        matches, verdicts = TrueMatches(slide, judged := model.judged(slide)), judged.verdicts
+        asked = np.append(~test[study.rows(slide.id)], False)[slide.indices(verdicts.centres)]
+        for row in np.flatnonzero(asked):
+            probe = Probe(NUCLEUS, slide.id, None, (Nucleus.at(verdicts, row, study.classes),))
+            marks.append(Mark(probe, Verdict.RIGHT if matches.iou[row] else Verdict.OUTLINE))
+    taught = replace(model, nuclei=model.nuclei.fit(study, model.encoder.weights, marks))
+    return len(marks), merged_pq(study, taught, test) - merged_pq(study, model, test)
+
+
 def main(options, folder):
     settings = StudySettings(patch_px=options.patch_px, workers=options.workers)
     study = Study.open(options.manifest, folder, settings)
@@ -60,6 +78,8 @@ def main(options, folder):
             f"{gains.mean():+.4f} ± {margin:.4f} | {gains.min():+.4f}",
             flush=True,
         )
+    count, gain = np.mean([ceiling(study, options, seed) for seed in (0, 1)], axis=0)
+    print(f"With all {count:.0f} nuclei of the other half answered, the gain is {gain:+.4f}.")
 
 
 if __name__ == "__main__":

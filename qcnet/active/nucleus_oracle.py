@@ -81,19 +81,23 @@ class NucleusOracle:
 
 
 class TrueMatches:
-    """How a slide's nuclei match the reference, which scores any merged set of them at once."""
+    """How a slide's nuclei match the reference, which scores any merged set of them at once.
+
+    Attributes:
+        iou: Each one's with its match, or 0.
+    """
 
     def __init__(self, slide: TiledSlide, judged: JudgedSlide):
         verdicts = judged.verdicts
         both = _recall(
             slide, partial(_matches, slide, judged), slide.grid, zlib.crc32(verdicts.centres.data)
         )
-        self._iou, self._true = np.split(both, [len(verdicts)])
+        self.iou, self._true = np.split(both, [len(verdicts)])
         self._patches = slide.indices(verdicts.centres)
 
     def tally(self, kept: Flags, patches: Flags) -> Tally:
         """Of the kept nuclei, and the true ones, that are centred in these of its patches."""
-        iou = self._iou[kept & np.append(patches, False)[self._patches]]
+        iou = self.iou[kept & np.append(patches, False)[self._patches]]
         return Tally(len(iou), self._true[patches].sum(), int(np.count_nonzero(iou)), iou.sum())
 
 

@@ -36,10 +36,9 @@ def teaching_stakes(slide: TiledSlide, verdicts: Verdicts, kept: Flags, kind: st
     fields, places, alone = Fields(slide), verdicts.expected, ~kept
     alone[losers] = False
     spurious = verdicts.chances[alone, Verdict.SPURIOUS].astype(float)
-    true = fields.sums(places.centres, places.counts.astype(float))
-    doubt = fields.sums(verdicts.centres[alone], spurious * (1 - spurious)) + 0.01 * true
-    clicks = true - fields.sums(verdicts.centres[kept], right[kept])
-    return (doubt / (1 + clicks.clip(0))) ** 2
+    # Not by the clicks that it would cost, which would favour fields whose count is underrated.
+    doubt = fields.sums(verdicts.centres[alone], spurious * (1 - spurious))
+    return (doubt + 0.01 * fields.sums(places.centres, places.counts.astype(float))) ** 2
 
 
 def most_informative(
