@@ -50,7 +50,7 @@ class Reference:
         if probe.kind == "nucleus":
             right = self.partners[probe.nuclei[0].row(self.verdicts, self.names)] >= 0
             return Mark(probe, Verdict.RIGHT if right else Verdict.OUTLINE)
-        inside = ((self.centres >= probe.box[:2]) & (self.centres < probe.box.corners[2:])).all(1)
+        inside = probe.box.holds(self.centres)
         return Mark(probe, clicks=tuple(map(tuple, self.centres[inside & ~self.matched])))
 
 

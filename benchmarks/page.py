@@ -37,7 +37,7 @@ window.frame = () => new Promise(requestAnimationFrame);
 window.painted = () => frame().then(() => new Promise((done) => setTimeout(done)));
 window.viewer = () => OpenSeadragon.getViewer(document.querySelector(".tiles"));
 """
-# From the key's event until the frame with the next question is painted. The save comes between.
+# From the key's event until the frame with the next question is painted.
 _TIME_KEY = """() => {
   window.taken = new Promise((done) => addEventListener("keydown", ({ timeStamp }) => {
     new MutationObserver(async (_, observer) => {
@@ -45,7 +45,7 @@ _TIME_KEY = """() => {
       await painted();
       done(performance.now() - timeStamp);
     }).observe(document.querySelector(".board"), { attributeFilter: ["data-question"] });
-  }, { once: true }));
+  }, { once: true, capture: true }));
 }"""
 # From a jump to an unseen place until all its tiles and outlines are painted.
 _TIME_JUMP = """async ([x, y, width]) => {

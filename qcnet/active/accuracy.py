@@ -3,7 +3,8 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -61,51 +62,16 @@ class Evidence:
     nuclei: list[list[float]]
     fields: list[list[float]]
 
-    @classmethod
+    @staticmethod
     def of(
-        cls,
         slide: TiledSlide,
         verdicts: Verdicts,
         kept: NDArray[np.bool_],
         marks: Iterable[Mark],
         usable: NDArray[np.bool_] | bool = True,
-    ) -> Self:
+    ) -> Evidence:
         """From a slide's result, and the patches of it that are to be measured."""
-        names, inside = tuple(slide.entry.candidates), np.zeros(len(slide) + 1, bool)
-        inside[:-1] = usable  # and the last stands for no patch
-        counted, places = inside[slide.indices(verdicts.centres)], verdicts.expected
-        sets = np.array([kept, *(verdicts.candidate == k for k in range(len(names)))]) & counted
-        true = places.counts * inside[slide.indices(places.centres)]
-        nuclei, fields, whole, same = [], [], population(slide), originals(verdicts, kept)
-        for mark in sorted(marks, key=lambda each: (each.probe.box.y, each.probe.box.x)):
-            probe, box = mark.probe, mark.probe.box
-            if probe.slide != slide.id or probe.draw is None or not whole <= (probe.frame or set()):
-                continue
-            point = (box.x, box.y) if probe.kind == FIELD else probe.nuclei[0].centre
-            if not inside[slide.indices(np.array([point]))[0]]:
-                continue
-            drawn = probe.draw, float(probe.of_result)
-            if probe.kind == FIELD:
-                within = (places.centres >= box[:2]) & (places.centres < box.corners[2:])
-                clicks, expected = len(mark.clicks), float(true[within.all(axis=1)].sum())
-                fields.append([*drawn, probe.expected + clicks, expected, clicks])
-                continue
-            row = probe.nuclei[0].row(verdicts, names)
-            copies = np.flatnonzero(same == (-1 if row is None else same[row]))
-            now = np.where(sets[:, copies], verdicts.confidence[copies], -1).max(axis=1, initial=-1)
-            right = mark.verdict == Verdict.RIGHT
-            error = probe.kept * (right - probe.expected)
-            nuclei.append([*drawn, *map(float, (right, error, *now))])
-        return cls(
-            sorted(whole),
-            sets.sum(axis=1).tolist(),
-            [float(verdicts.confidence[each].sum(dtype=float)) for each in sets],
-            [float(deviation(verdicts.confidence[each]).sum()) for each in sets],
-            float(true.sum(dtype=float)),
-            int(Fields(slide).real.reshape(len(slide), -1)[inside[:-1]].sum()) if len(slide) else 0,
-            nuclei,
-            fields,
-        )
+        return SlideResult(slide, verdicts, kept, usable).evidence(marks)
 
     def stored(self) -> dict[str, Any]:
         return asdict(self)
@@ -113,6 +79,68 @@ class Evidence:
     @classmethod
     def restored(cls, stored: Mapping[str, Any]) -> Self:
         return cls(**stored)
+
+
+class SlideResult:
+    """One slide's result, which looks each answer up among its nuclei only once."""
+
+    def __init__(
+        self,
+        slide: TiledSlide,
+        verdicts: Verdicts,
+        kept: NDArray[np.bool_],
+        usable: NDArray[np.bool_] | bool,
+    ):
+        self._slide, self._verdicts, self._kept = slide, verdicts, kept
+        self._inside = inside = np.zeros(len(slide) + 1, bool)
+        inside[:-1] = usable  # and the last stands for no patch
+        own = (verdicts.candidate == k for k in range(len(slide.entry.candidates)))
+        self._sets = np.array([kept, *own]) & inside[slide.indices(verdicts.centres)]
+        self._true = verdicts.expected.counts * inside[slide.indices(verdicts.expected.centres)]
+        self._rows: dict[Mark, list[float]] = {}
+        self._totals = Evidence(
+            sorted(population(slide)),
+            self._sets.sum(axis=1).tolist(),
+            [float(verdicts.confidence[each].sum(dtype=float)) for each in self._sets],
+            [float(deviation(verdicts.confidence[each]).sum()) for each in self._sets],
+            float(self._true.sum(dtype=float)),
+            int(Fields(slide).real.reshape(len(slide), -1)[inside[:-1]].sum()) if len(slide) else 0,
+            [],
+            [],
+        )
+
+    def evidence(self, marks: Iterable[Mark]) -> Evidence:
+        rows: dict[str, list[list[float]]] = {NUCLEUS: [], FIELD: []}
+        for mark in sorted(marks, key=lambda each: (each.probe.box.y, each.probe.box.x)):
+            if mark not in self._rows:
+                self._rows[mark] = self._row(mark)
+            if row := self._rows[mark]:
+                rows[mark.probe.kind].append(row)
+        return replace(self._totals, nuclei=rows[NUCLEUS], fields=rows[FIELD])
+
+    @cached_property
+    def _originals(self) -> NDArray[np.intp]:
+        return originals(self._verdicts, self._kept)
+
+    def _row(self, mark: Mark) -> list[float]:
+        """Empty unless it was drawn from all this slide's nuclei, and lies in usable tissue."""
+        slide, verdicts, probe = self._slide, self._verdicts, mark.probe
+        whole = probe.frame and probe.frame.issuperset(self._totals.population)
+        if probe.slide != slide.id or probe.draw is None or not whole:
+            return []
+        point = probe.box[:2] if probe.kind == FIELD else probe.nuclei[0].centre
+        if not self._inside[slide.indices(np.array([point]))[0]]:
+            return []
+        drawn = probe.draw, float(probe.of_result)
+        if probe.kind == FIELD:
+            expected = float(self._true[probe.box.holds(verdicts.expected.centres)].sum())
+            return [*drawn, probe.expected + len(mark.clicks), expected, len(mark.clicks)]
+        row, same = probe.nuclei[0].row(verdicts, tuple(slide.entry.candidates)), self._originals
+        copies = np.flatnonzero(same == (-1 if row is None else same[row]))
+        now = np.where(self._sets[:, copies], verdicts.confidence[copies], -1)
+        right = mark.verdict == Verdict.RIGHT
+        error = probe.kept * (right - probe.expected)
+        return [*drawn, *map(float, (right, error, *now.max(axis=1, initial=-1)))]
 
 
 def originals(verdicts: Verdicts, kept: NDArray[np.bool_]) -> NDArray[np.intp]:

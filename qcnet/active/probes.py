@@ -8,7 +8,7 @@ from itertools import compress, islice
 import numpy as np
 from numpy.typing import NDArray
 
-from qcnet.active.accuracy import SHARED_WORTH, Accuracy, Evidence, originals
+from qcnet.active.accuracy import SHARED_WORTH, Accuracy, Evidence, SlideResult, originals
 from qcnet.active.estimation import Floats, deviation
 from qcnet.active.loop import Loop
 from qcnet.active.settings import Aim
@@ -63,6 +63,7 @@ class Prober:
         self._judged = lru_cache(held)(self._judge)
         self.result = lru_cache(held)(self._result)
         self._stakes = lru_cache(4 * held)(self._stakes_of)
+        self._measured = lru_cache(held)(self._measured_of)
         self._evidence: dict[str, tuple[object, Evidence]] = {}
 
     def ask(
@@ -116,9 +117,12 @@ class Prober:
         for mark in answers:
             by_slide[mark.probe.slide].append(mark)
         for slide in track(self._slides, "Measuring"):
-            own, inside = by_slide[slide.id], usable[study.rows(slide.id)]
-            if self._evidence.get(slide.id, [None])[0] != (key := (own, inside.tobytes())):
-                self._evidence[slide.id] = key, Evidence.of(slide, *self.result(slide), own, inside)
+            own, inside = by_slide[slide.id], usable[study.rows(slide.id)].tobytes()
+            if self._evidence.get(slide.id, [None])[0] != (own, inside):
+                self._evidence[slide.id] = (
+                    (own, inside),
+                    self._measured(slide, inside).evidence(own),
+                )
         return [self._evidence[slide.id][1] for slide in self._slides]
 
     def accuracy(self) -> Accuracy | None:
@@ -131,6 +135,9 @@ class Prober:
         """A slide's verdicts, and the nuclei that the model would keep."""
         verdicts = self._judged(slide).verdicts
         return verdicts, fuse(verdicts)
+
+    def _measured_of(self, slide: TiledSlide, usable: bytes) -> SlideResult:
+        return SlideResult(slide, *self.result(slide), np.frombuffer(usable, bool))
 
     def _judge(self, slide: TiledSlide) -> JudgedSlide:
         self._readable  # noqa: B018 (the encoder must have been run)
@@ -245,14 +252,12 @@ class Prober:
             about = round(float(verdicts.confidence[unit]), 4), bool(kept[unit])
             return Probe(kind, slide.id, box, (nucleus,), *about, *drawn)
         box = Fields(slide).box(unit)
-
-        def within(box: Box) -> Flags:
-            centres = verdicts.centres
-            return kept & ((centres >= box[:2]) & (centres < box.corners[2:])).all(axis=1)
-
-        near = np.flatnonzero(within(box.grown(round(_MARGIN_UM / min(slide.mpp)))))
+        around = box.grown(round(_MARGIN_UM / min(slide.mpp)))
+        near = np.flatnonzero(kept & around.holds(verdicts.centres))
         nuclei = tuple(Nucleus.at(verdicts, row, names) for row in near.tolist())
-        expected = round(float(verdicts.confidence[within(box)].sum()), 4)
+        expected = round(
+            float(verdicts.confidence[near[box.holds(verdicts.centres[near])]].sum()), 4
+        )
         return Probe(kind, slide.id, box, nuclei, expected, False, *drawn)
 
 
