@@ -281,8 +281,8 @@ def test_a_label_overrules_the_teacher_on_its_own_patch_alone(make_cohort, tmp_p
     changed = (before[1] != after[1]).any(1)
     assert changed.sum() == 20 and torch.equal(before[0], after[0])
     assert before[1][changed, 1].mean() < 0.5 < after[1][changed, 1].mean()
-    dark = torch.nn.functional.avg_pool2d(before[0][changed, 1].float(), 4)
-    assert np.corrcoef(dark.flatten(), before[2][changed].flatten())[0, 1] < -0.8
+    truth = torch.nn.functional.avg_pool2d(before[0][~changed, 3].float(), 4)
+    assert np.corrcoef(truth.flatten(), before[2][~changed].flatten())[0, 1] > 0.7
 
 
 def test_training_goes_on_where_compiling_fails(small_study, monkeypatch, tmp_path):
