@@ -28,8 +28,9 @@ def atomic(path: Path) -> Iterator[Path]:
     draft = path.with_name(f".{writer}.partial{path.suffix}")
     try:
         yield draft
-        with draft.open("rb+") as file:
-            os.fsync(file.fileno())
+        if ".partial" not in path.suffixes:  # a part of a larger draft need never reach the disk
+            with draft.open("rb+") as file:
+                os.fsync(file.fileno())
         draft.replace(path)
     except OSError as error:
         # A draft's name would mean nothing to the user, and a failed write gives none.

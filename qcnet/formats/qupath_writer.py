@@ -44,9 +44,6 @@ def write_features(path: Path, bounds: Box) -> Iterator[FeatureWriter]:
 
 def join_features(parts: Sequence[Path], path: Path) -> None:
     """Move the features of any number of files from `write_features` into one, in order."""
-    if len(parts) == 1:
-        parts[0].replace(path)
-        return
     with atomic(path) as draft, draft.open("wb") as file:
         file.write(_OPENING)
         for part in parts:

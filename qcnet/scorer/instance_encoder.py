@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
 
 from qcnet.core.background import in_background
 from qcnet.core.errors import SlideError
@@ -70,6 +71,7 @@ class InstanceEncoder(Encoder):
         with (
             bar("Judging nuclei", len(blocks)) as advance,
             keeping_freed_memory(),
+            threadpool_limits(1, "blas"),  # whose threads would spin on cores that tasks need
             in_background(count) as behind,
         ):
 
