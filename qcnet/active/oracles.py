@@ -12,7 +12,6 @@ from qcnet.core.geometry import Box
 from qcnet.core.progress import say
 from qcnet.core.records import TIE, TIE_MARGIN, PatchId, Status
 from qcnet.nuclei.candidate import Candidate
-from qcnet.nuclei.footprints import Footprints
 from qcnet.nuclei.metrics import Matching, dice
 from qcnet.study.cache import Extractor, Values
 from qcnet.study.class_truth import class_truth
@@ -75,7 +74,7 @@ class TrueScores(Extractor):
         if self.name == "dice":
             mask = truth.mask(box)
             return [dice(each.mask(box), mask) for each in candidates]
-        true, *found = (Footprints.of(c.nuclei(box).outlines, box) for c in (truth, *candidates))
+        true, *found = (c.nuclei(box).footprints(box) for c in (truth, *candidates))
         return [Matching(each, true).tally().pq for each in found]
 
 
