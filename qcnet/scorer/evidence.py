@@ -44,7 +44,7 @@ class Evidence:
     """
 
     def __init__(self, maps: NDArray[np.uint8], sources: Sequence[Footprints], pixel_um2: float):
-        self._maps, self._pixel_um2 = maps, pixel_um2
+        self._maps, self._sources, self._pixel_um2 = maps, sources, pixel_um2
         self.footprints = Footprints.joined(sources)
         self.source = np.repeat(np.arange(len(sources)), [each.count for each in sources])
         self.shared = self.footprints.shared()
@@ -101,8 +101,16 @@ class Evidence:
 
     @cached_property
     def _looks(self) -> Numbers:
+        """The believed nuclei are often the last candidate too, and are then measured once."""
+        believed, *others = self._sources
+        if not others or others[-1] is not believed:
+            return self._measured(self.footprints)
+        looks = self._measured(Footprints.joined(self._sources[:-1]))
+        return np.vstack([looks, looks[: believed.count]])
+
+    def _measured(self, drawn: Footprints) -> Numbers:
         """Each nucleus's size and shape, and the belief under it and around it."""
-        drawn, maps, areas = self.footprints, self._maps, self._areas
+        maps, areas = self._maps, np.maximum(drawn.areas, 1)
         nucleus, depth, across, down = (np.asarray(each, np.uint8) for each in cv2.split(maps))
         doubt = cv2.multiply(nucleus, 255 - nucleus, scale=4 / 255)
         peaks = cv2.multiply(depth, depth, scale=1 / 255)

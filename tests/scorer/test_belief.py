@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,8 +9,11 @@ from hypothesis import strategies as st
 
 from qcnet.imaging.artefacts import CAUSES
 from qcnet.imaging.synthetic import draw_tissue
+from qcnet.nuclei.footprints import Footprints
 from qcnet.nuclei.metrics import Matching
 from qcnet.scorer.belief import OFFSET_STEP_PX, artefact_chances, instances, patch_novelty
+from qcnet.scorer.evidence import Evidence
+from qcnet.scorer.own_outlines import believed_footprints
 from qcnet.scorer.pretrain_data import Tile
 
 TILE = Tile.of(*draw_tissue((240, 200), 0.5, seed=3, glass=False))
@@ -75,3 +79,12 @@ def test_cells_outside_the_patch_do_not_count():
 def test_decoding_needs_no_torch():
     check = "import sys, qcnet.scorer.belief; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", check], check=True)
+
+
+def test_the_believed_nuclei_as_a_candidate_are_measured_as_a_copy_of_them_is():
+    believed, other = believed_footprints(MAPS, (240, 200)), Footprints.of_labels(TILE.labels)
+    same, copied = (
+        Evidence(MAPS, [believed, other, last], 0.25).features
+        for last in (believed, replace(believed))
+    )
+    np.testing.assert_allclose(same, copied, atol=1e-6)
