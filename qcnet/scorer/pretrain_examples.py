@@ -7,7 +7,9 @@ import numpy as np
 from torch import nn
 
 from qcnet.core.parallel import Workers, parallel_map, torch_threads_divided, worker_count
+from qcnet.imaging.noise import smooth_noise
 from qcnet.imaging.resize import resize
+from qcnet.imaging.stains import MIX, optical_density
 from qcnet.imaging.variation import Image, recorded, refocused, restained
 from qcnet.nuclei.metrics import Matching, Tally
 from qcnet.scorer.belief import Belief, instances
@@ -19,6 +21,7 @@ type Inputs = Sequence[Sequence[Tile]]
 
 _VARIANTS = "clean", "restained", "rescaled", "blurred"
 _COPIES = 2, 12  # of each tile: in the input with the most nuclei, and at most
+_OBSCURED_SHARE = 0.3
 _MOST_TILES = 150  # of an input
 
 
@@ -36,7 +39,11 @@ def calibration_examples(
     seed: int,
     workers: Workers = 0,
 ) -> list[tuple[Belief, Labels, list[Labels]]]:
-    """For each copy: the belief, the reference nuclei, and each rival's at 0.25 µm/px."""
+    """For each copy: the belief, the reference nuclei, and each rival's at 0.25 µm/px.
+
+    A lab's segmenters may know its tissue better than the scorer does, so the scorer alone is shown
+    some copies obscured.
+    """
     _, images, truths = zip(*copies(inputs, seed), strict=True)
 
     def segmented(rgb: Image) -> list[Labels]:
@@ -44,7 +51,9 @@ def calibration_examples(
 
     with torch_threads_divided(worker_count(workers)):
         found = list(parallel_map(segmented, images, "Running the rivals", workers, threads=True))
-    return list(zip((_belief(network, rgb) for rgb in images), truths, found, strict=True))
+    rng = np.random.default_rng([seed, 1])
+    seen = (_obscured(rgb, rng) if rng.random() < _OBSCURED_SHARE else rgb for rgb in images)
+    return list(zip((_belief(network, rgb) for rgb in seen), truths, found, strict=True))
 
 
 def copies(inputs: Inputs, seed: int) -> Iterator[tuple[str, Image, Labels]]:
@@ -75,6 +84,16 @@ def _varied(tile: Tile, variant: str, rng: np.random.Generator) -> tuple[Image, 
     if variant == "blurred":
         rgb = np.asarray(cv2.GaussianBlur(rgb, (0, 0), rng.uniform(1.5, 6)), np.uint8)
     return recorded(refocused(rgb, rng), rng), truth
+
+
+def _obscured(rgb: Image, rng: np.random.Generator) -> Image:
+    """Softer, flatter and blotched with haematoxylin."""
+    strength, density = rng.uniform(0.4, 1.1), optical_density(rgb)
+    mean = density.mean((0, 1))
+    detail = (cv2.GaussianBlur(density, (0, 0), 2.4 * strength) - mean) * (1 - 0.4 * strength)
+    blotches = 0.1 * strength * smooth_noise(rng, (rgb.shape[1], rgb.shape[0]), 6)
+    light = np.exp(-(mean + detail + blotches[..., None] * MIX[:, 0]))
+    return (255 * light).clip(0, 255).astype(np.uint8)
 
 
 def _belief(network: FrozenNetwork, rgb: Image) -> Belief:

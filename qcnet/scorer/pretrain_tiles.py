@@ -75,7 +75,7 @@ def training_groups(real: Sequence[Sequence[Tile]], settings: PretrainSettings) 
         share = float(weight) * (1 - settings.generated_share)
         groups.append((tiles, share * (1 - settings.crowded_share)))
         if settings.crowded_share:
-            chosen = rng.integers(len(tiles), size=min(_CROWDED_TILES, 4 * len(tiles)))
+            chosen = rng.integers(len(tiles), size=min(_CROWDED_TILES, 4 * len(tiles))).tolist()
             tasks = list(zip((tiles[n] for n in chosen), rng.spawn(len(chosen)), strict=True))
             pasted = parallel_map(_crowded, tasks, "Crowding", settings.workers, threads=True)
             groups.append((list(pasted), share * settings.crowded_share))
