@@ -271,8 +271,9 @@ def _measured(found: float, right: Total, true: Total | None) -> Measured:
 
     def share(scale: float, known: float, true: Total | None = None) -> Interval:
         """`scale` times the right nuclei, over a known count and any true one."""
-        whole = max(known + (true.value if true else 0), 1)
-        value = min(scale * min(max(right.value, 0), found) / whole, 1)
+        count = min(max(right.value, 0), found)
+        whole = max(known + (max(true.value, count) if true else 0), 1)
+        value = scale * count / whole
         parts, doubt = scale * right.parts, scale**2 * right.doubt
         if true:
             parts, doubt = parts - value * true.parts, doubt + value**2 * true.doubt
