@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.data import Dataset
 
-from qcnet.core.parallel import Workers
 from qcnet.core.progress import track
 from qcnet.imaging.artefacts import CAUSES, with_artefact
 from qcnet.imaging.lookalikes import beside_glass, with_lookalikes
@@ -36,7 +35,7 @@ _STREAM = 1  # keeps these crops apart from the U-Net's
 class Cells(Dataset[tuple[Tensor, Tensor]]):
     """Batches of cells as the trained encoder describes them, and their shares of each class."""
 
-    def __init__(self, network: BeliefNetwork, source: Crops, crops: int, workers: Workers):
+    def __init__(self, network: BeliefNetwork, source: Crops, crops: int, workers: int | None):
         network.eval()
         device, self.seed = network.artefacts.mean.device, source.seed
         batches = [range(at, min(at + _BATCH, crops)) for at in range(0, crops, _BATCH)]
