@@ -22,7 +22,8 @@ class CNNSettings:
         momentum: For SGD.
         batch_size: Crops in each step.
         crops_per_epoch: By default, one crop of each labelled patch.
-        balanced: Draw each class equally often, so that the cohort's mix is not learnt.
+        balanced: Draw each class equally often, so that the cohort's mix is not learnt. A taught
+            network needs none of this.
         degrees: The largest rotation either way.
         stain_scale: The largest relative change to haematoxylin and to eosin.
         stain_shift: The largest amount added to either, in optical density.

@@ -33,6 +33,7 @@ from qcnet.study.study import Study
 
 _SHARPNESS = 10.0  # log odds for each unit of an estimate
 _LEAD = 1.0  # the least log odds of a label's candidate over the others
+_FEWEST_PATCHES = 200  # in a round with labels. Unlabelled ones make them up.
 _TYPICAL_COVER = 0.15  # of a crop by nuclei. One with few says little of its patch.
 
 
@@ -61,7 +62,12 @@ def taught_batches(
     require(teacher.judges_nuclei, f"The teacher, {cnn.teacher}, is no scorer of nuclei. Name one.")
     answered, targets = data.choices()
     others = np.setdiff1d(np.union1d(data.pool(), data.labelled().rows), answered)
-    others = np.random.default_rng(data.round_seed).permutation(others)[: cnn.teacher_patches]
+    most = (
+        min(cnn.teacher_patches, _FEWEST_PATCHES - len(answered))
+        if labelled
+        else cnn.teacher_patches
+    )
+    others = np.random.default_rng(data.round_seed).permutation(others)[: max(most, 0)]
     rows = [*answered.tolist(), *others.tolist()]
     require(rows, "Every patch is held out. Leave some out of the test split.")
     ask = partial(_lesson, teacher, study, Pixels(study.classes, cnn.mask))

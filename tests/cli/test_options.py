@@ -12,4 +12,4 @@ from qcnet.cli.options import parse
 )
 def test_naming_a_learner_again_keeps_its_settings(options):
     learner = parse("train", f"x --out y {options}".split()).settings.learner
-    assert (learner.width, learner.head_only) == (0.125, True)
+    assert (learner.width, learner.head_only) == (0.0625, True)
