@@ -14,6 +14,7 @@ from qcnet.core.files import shipped
 SAVED = Path(__file__).parent / "saved"
 OWN_COMMAND = {
     "compare": "simulate",
+    "taught": "simulate",
     "paper": "simulate",
     "pretrain": "pretrain",
     "sampling": "sampling",
