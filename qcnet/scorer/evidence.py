@@ -185,11 +185,12 @@ class Evidence:
         total = votes.sum(axis=1)
         shares = votes / (total[:, None] + 0.3)
         own = shares[self.source]
+        unshared = np.minimum(votes * self._copying.sum(axis=1), 1)  # of each with all its copies
         opinions = self._best, self._best > MATCH_IOU, self._best > 0.7, self.covered
         of_source = np.log1p(total), shares.sum(axis=1), (shares * self._agreement).sum(axis=1)
         return [
             *((own * each).sum(axis=1) for each in opinions),
-            (np.minimum(votes, 1)[self.source] * self._best).max(axis=1),
+            (unshared[self.source] * self._best).max(axis=1),
             *(each[self.source] for each in of_source),
             (shares @ self._agreement[0])[self.source],
         ]

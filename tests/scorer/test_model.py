@@ -60,7 +60,7 @@ def test_copies_of_a_weak_candidate_do_not_outvote_a_good_one(scorer):
         scorer.score(IMAGES[:1], np.array([[truth, *[weak] * count]]), MPP, "pq")[0, :2]
         for count in (1, 5)
     )
-    np.testing.assert_allclose(often, once, atol=0.01)
+    np.testing.assert_allclose(often, once, atol=0.002)
     assert often[0] > often[1] + 0.15
 
 
