@@ -13,6 +13,7 @@ import psutil
 import torch
 from filelock import BaseFileLock, FileLock, Timeout
 from torch import Tensor
+from torch.backends.cpu import get_cpu_capability
 from torch.nn import functional
 
 from qcnet.core.device import DeviceRequest, requested_device
@@ -44,8 +45,9 @@ def fast_dtype(device: torch.device) -> torch.dtype:
         generation = torch.cuda.get_device_capability(device)[0]
         if generation >= 7:
             return torch.bfloat16 if generation >= 8 else torch.float16
-    native = device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16")
-    return torch.bfloat16 if native else torch.float32
+    # The first follows ATEN_CPU_CAPABILITY, which can hold torch to an older processor's kernels.
+    native = get_cpu_capability() == "AVX512" and torch.cpu.get_capabilities().get("avx512_bf16")
+    return torch.bfloat16 if native and device.type == "cpu" else torch.float32
 
 
 def suits_threads() -> bool:
