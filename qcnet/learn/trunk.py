@@ -1,7 +1,7 @@
 """The four-channel network of Wen et al. (2018), Table 1."""
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from qcnet.core.errors import require
 
@@ -22,6 +22,20 @@ _TABLE_1 = (
 )  # fmt: skip
 
 
+class BatchNorm(nn.BatchNorm2d):
+    """Batch norm that a CPU trains channels first, if the channels are few and stored last.
+
+    Otherwise the threads' sums share a cache line, unless they fill whole lines of 16 floats, and
+    contending for it takes three times as long as copying the maps there and back.
+    """
+
+    def forward(self, input: Tensor) -> Tensor:
+        contended = self.num_features < 32 and self.num_features % 16
+        if contended and self.training and input.is_cpu and not input.is_contiguous():
+            return super().forward(input.contiguous()).contiguous(memory_format=torch.channels_last)
+        return super().forward(input)
+
+
 class Trunk(nn.Sequential):
     """Table 1 up to the global average: (N, 4, H, W) to (N, channels, H/4, W/4).
 
@@ -40,7 +54,7 @@ class Trunk(nn.Sequential):
             wider, kernel = max(1, round(row[0] * width)), row[1]
             layers += [
                 nn.Conv2d(channels, wider, kernel, padding=kernel // 2, bias=False),
-                nn.BatchNorm2d(wider),
+                BatchNorm(wider),
                 nn.LeakyReLU(LEAKY_SLOPE, inplace=True),
             ]
             channels = wider

@@ -12,6 +12,7 @@ from qcnet import QCNet, QcnetError
 from qcnet.cnn import crops
 from qcnet.learn import folding
 from qcnet.learn.devices import in_batches
+from qcnet.learn.trunk import BatchNorm
 
 needs_gpu = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
 DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
@@ -53,6 +54,20 @@ def test_full_width_is_table_1():
     ]  # fmt: skip
     assert sum(weight.numel() for weight in model.parameters()) == 10_109_769
     assert flops.get_total_flops() / 1e9 == pytest.approx(21.95, abs=0.01)
+
+
+@pytest.mark.parametrize("channels", [6, 16, 40])
+def test_batch_norm_trains_as_torchs_own_and_keeps_channels_last(channels):
+    torch.manual_seed(0)
+    maps, slopes = torch.randn(2, 5, channels, 7, 9)
+    maps = maps.contiguous(memory_format=torch.channels_last).requires_grad_()
+    results = []
+    for norm in (BatchNorm(channels), torch.nn.BatchNorm2d(channels)):
+        normed = norm(maps)
+        assert normed.is_contiguous(memory_format=torch.channels_last)
+        gradients = torch.autograd.grad(normed, (maps, norm.weight, norm.bias), slopes)
+        results.append((normed, gradients, norm.state_dict()))
+    torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
 
 
 def test_the_default_optimiser_is_the_papers():
