@@ -80,7 +80,7 @@ def _edges(mask: dict[str, Any], source: Source) -> Numbers:
     (height, width), counts = mask["size"], mask["counts"]
     if (width, height) != source.slide.size:
         raise source.error(
-            f"was made for an image of {width}×{height} pixels, "
+            f"was made for an image of {width!r}×{height!r} pixels, "
             f"not {source.slide.size[0]}×{source.slide.size[1]}",
             "Give this slide's own results.",
         )

@@ -148,6 +148,7 @@ def test_coco_results_are_chosen_by_the_slides_name_and_runs_may_span_columns(nu
     [
         ([result(1), result(2)], "covers 2 images"),
         ([result(size=(300, 200))], "made for an image of 200×300"),
+        ([result(size=("200", "300"))], "made for an image of '300'×'200'"),
         ([result(counts=[5, 5])], "do not add up"),
         ([{"image_id": 1, "bbox": [0, 0, 5, 5]}], "boxes, not outlines"),
         ({"name": "a-nuclei-bbox", "elements": []}, "boxes, not outlines"),
